@@ -18,9 +18,9 @@ Exit codes:
   0    succeeded
   1    failed, cancelled or rolled back
   2    bad usage or definition
-  3    only a person can move the run on
+  3    the run is waiting for a person; see `rollbook status RUN`
   4    the store or the server cannot be used
-  5    finished, with members failed or skipped or holds in force
+  5    finished, but members failed or were skipped, or holds are in force
   130  interrupted (143 by SIGTERM)";
 
 /// Changes a fleet of machines safely, and never loses its place.
@@ -83,21 +83,21 @@ pub struct Options {
     /// Print the result as JSON. `serve` also logs in JSON
     #[arg(long, global = true)]
     pub json: bool,
-    /// Trace what the engine does; repeat for more. RUST_LOG gives finer control
+    /// Trace what rollbook does; repeat for more. RUST_LOG gives finer control
     #[arg(short, long, global = true, action = ArgAction::Count)]
     pub verbose: u8,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Write a definition to start from, or list the templates
+    /// Write a starter definition from a template, or list the templates
     Init {
         /// The template, which is written to TEMPLATE.yaml
         template: Option<String>,
     },
-    /// Check a definition, contacting nothing
+    /// Check a definition for errors, without contacting any host
     Validate(File),
-    /// Read the world and say what a run would do, changing nothing
+    /// Show what a run would do to the real members, without changing anything
     Plan {
         #[command(flatten)]
         source: FileOrRunbook,
@@ -117,16 +117,26 @@ pub enum Command {
     },
     /// List the definitions that a server offers by name, with their parameters
     Runbooks,
-    /// Run one command on every member over ssh, and show like answers together
+    /// Run one command on every member over ssh, and group identical output
+    ///
+    /// By default it runs on 64 hosts at once and ignores budgets. For a command that disrupts a host, give
+    /// --rolling: it then runs on one host at a time, and stops at a failure.
+    ///
+    /// Example: rollbook exec --hosts inventory.ini --limit web -- uptime
     Exec(Exec),
-    /// Start a new run of an ended run's definition and parameters
+    /// Start a new run with the definition and parameters of one that has ended
+    ///
+    /// Every member goes through the steps again, even if it succeeded before. With --failed, only the
+    /// members that still lack the change do.
+    ///
+    /// Example: rollbook rerun patch --failed
     Rerun {
         #[command(flatten)]
         operator: Operator,
         /// Only the members that failed, were skipped, were rolled back or were not reached
         #[arg(long)]
         failed: bool,
-        /// The new run's id. One that exists is carried on or reported, and never started again
+        /// The new run's id. If that run exists, it is continued or reported, and never started twice
         #[arg(long)]
         id: Option<String>,
         #[command(flatten)]
@@ -134,9 +144,14 @@ pub enum Command {
     },
     /// Store a run for a server or a later `resume`, and print its id
     Submit(Start),
-    /// Carry on an interrupted, pending or paused run in the foreground
+    /// Continue an interrupted, pending or paused run in the foreground
+    ///
+    /// It collects the results of commands that were left running, and continues to change hosts from where
+    /// the run stopped. Finished steps are not repeated, and a failed step still needs `retry` or `skip`.
+    ///
+    /// Example: rollbook resume patch
     Resume(Resume),
-    /// Follow a run that another process drives, and exit as `run` would
+    /// Follow a run that another rollbook process is running; exit as `run` would
     Wait {
         #[command(flatten)]
         run: RunName,
@@ -150,21 +165,25 @@ pub enum Command {
         all: bool,
     },
     /// Show a run's members and steps, and what it waits for
+    ///
+    /// It changes nothing on any host. If the run is waiting, it prints the commands that let it continue.
+    ///
+    /// Example: rollbook status patch
     Status {
         #[command(flatten)]
         run: RunName,
-        /// Show it as it was after this event, or at this time
+        /// Show it as it was after this event number, or at this time, such as 22:15
         #[arg(long, value_name = "SEQ|TIME")]
         at: Option<String>,
     },
-    /// Show a run's events, or a member's in every run
+    /// Show a run's events, or one member's events across all runs
     History {
         /// The run's id, or a name for its latest run. With --member, the default is every run
         #[arg(required_unless_present = "member")]
         run: Option<String>,
         #[command(flatten)]
         place: Place,
-        /// Leave out the engine's own bookkeeping, such as locks and looks
+        /// Leave out rollbook's own bookkeeping, such as locks and observations
         #[arg(long)]
         brief: bool,
         /// Keep printing until the run is finished
@@ -184,11 +203,11 @@ pub enum Command {
         #[arg(short, long)]
         follow: bool,
     },
-    /// Write a run up for a change ticket, with its approvals and its members
+    /// Summarize a run for a change ticket, with its approvals and its members
     Report {
         #[command(flatten)]
         run: RunName,
-        /// The form to write in [default: markdown]
+        /// The output format [default: markdown]
         #[arg(long, value_enum)]
         format: Option<ReportFormat>,
     },
@@ -196,15 +215,35 @@ pub enum Command {
     Graph {
         #[command(flatten)]
         file: GraphSubject,
-        /// The language to draw in [default: dot]
+        /// The output format [default: dot]
         #[arg(long, value_enum)]
         format: Option<GraphFormat>,
     },
-    /// Start nothing new until the run is resumed
+    /// Pause a run: start no new step or member until it is resumed
+    ///
+    /// Members under way finish their steps. Holds stay in force, so a failed host that is drained stays
+    /// drained.
+    ///
+    /// Example: rollbook pause patch --reason 'error rate is up'
     Pause(Operator),
-    /// Stop a run and release its holds. A member left changed and unhealthy keeps its own
+    /// Stop a run for good and release its holds, without undoing its steps
+    ///
+    /// Running commands are killed, and holds such as drains are released. A host that was left half changed
+    /// keeps its holds unless it passes its `health` check. To let hosts finish, use `pause`; to undo the
+    /// changes, use `rollback`.
+    ///
+    /// If no rollbook process is running the run, follow this with `rollbook resume RUN`.
+    ///
+    /// Example: rollbook cancel patch --reason 'wrong version'
     Cancel(Operator),
-    /// Undo a run in reverse order, under the same holds and budget
+    /// Undo a run's steps in reverse order, under the same holds and budget
+    ///
+    /// It shows what it would undo and asks first. It then runs each step's `undo` on the hosts that were
+    /// changed, and drains them again if the run did. Steps without an `undo` stay done.
+    ///
+    /// If no rollbook process is running the run, follow this with `rollbook resume RUN`.
+    ///
+    /// Example: rollbook rollback patch
     Rollback {
         #[command(flatten)]
         operator: Operator,
@@ -214,41 +253,80 @@ pub enum Command {
         /// Do not ask first
         #[arg(short, long)]
         yes: bool,
-        /// Take members even while no window is open
+        /// Start on members even outside the maintenance windows
         #[arg(long)]
         ignore_windows: bool,
     },
-    /// Release a hold that is still in force
+    /// Release a hold that is still in force, such as a drain
+    ///
+    /// It runs the step's `release`, which for a drain returns the host to service, healthy or not. It also
+    /// works after the run has ended.
+    ///
+    /// If no rollbook process is running the run, follow this with `rollbook resume RUN`.
+    ///
+    /// Example: rollbook release patch --member web-2
     Release {
         #[command(flatten)]
         operator: Operator,
         #[command(flatten)]
         place: Place,
-        /// Every hold that no running step relies on
+        /// Release every hold that no running step relies on
         #[arg(long)]
         all: bool,
-        /// Run nothing: record that a person has released it
+        /// Do not run the release; only record that you have released the hold by hand
         #[arg(long)]
         forget: bool,
     },
-    /// Let a run go past a gate or a brake
+    /// Approve what a run is asking to do, so that it continues
+    ///
+    /// It answers an `approve` step, or a sync's brake on removals. It prints what you are approving, and the
+    /// run goes ahead with that once it has enough approvals.
+    ///
+    /// If no rollbook process is running the run, follow this with `rollbook resume RUN`.
+    ///
+    /// Example: rollbook approve patch --reason 'the canary looks good'
     Approve {
         #[command(flatten)]
         answer: Answer,
-        /// Do not ask first. On a terminal, an approval under a rule is shown and then confirmed
+        /// Do not ask first. Otherwise, on a terminal, a step with an approval rule asks you to confirm
         #[arg(short, long)]
         yes: bool,
     },
-    /// Refuse to let a run go past a gate or a brake
+    /// Reject what a run is asking to do
     Reject(Answer),
-    /// Try again after a failure or an unknown outcome
+    /// Try a step again after a failure or an unknown outcome
+    ///
+    /// The step that stopped runs on the host again, and the run continues from there. After an unknown
+    /// outcome, first check that the step is safe to run twice.
+    ///
+    /// If no rollbook process is running the run, follow this with `rollbook resume RUN`.
+    ///
+    /// Example: rollbook retry patch --member web-2
     Retry(Answer),
-    /// Give a member up, or with --step go on past a step
+    /// Give up on a member, or with --step continue as if a step were done
+    ///
+    /// The host is left as it is, and no longer counts against this run's budget. If it is drained, it stays
+    /// drained until `rollbook release`. With --step, or outside a rollout, only the step is skipped and the
+    /// steps after it run.
+    ///
+    /// If no rollbook process is running the run, follow this with `rollbook resume RUN`.
+    ///
+    /// Example: rollbook skip patch --member web-2
     Skip(Answer),
     /// Take members out of service for work by hand, under the same budgets as any run
+    ///
+    /// A permit does nothing to the host, and does not drain it. Runs count the host as out of service, and
+    /// do not start on it until you give the permit back.
+    ///
+    /// Example: rollbook permit acquire db-1 --reason 'disk swap'
     #[command(subcommand)]
     Permit(PermitCommand),
-    /// Show members across all runs: who has each out and why, and its last change
+    /// Show which members are out of service and why, and the last change to each
+    ///
+    /// It covers all runs in the store, including hosts that an ended run left drained. It changes nothing on
+    /// any host.
+    ///
+    /// Example: rollbook members --out
     Members {
         /// Only these members
         #[arg(value_name = "ID")]
@@ -256,16 +334,21 @@ pub enum Command {
         /// Only those in this scope
         #[arg(long, value_name = "NAME")]
         scope: Option<String>,
-        /// Only those that are out
+        /// Only those that are out of service
         #[arg(long)]
         out: bool,
-        /// Only those whose last change failed, or was given up
+        /// Only those whose last change failed or was skipped
         #[arg(long)]
         failed: bool,
     },
-    /// Start no run and take no member until `unfreeze`. Members under way finish
+    /// Stop new changes: start no new run or member until `unfreeze`
+    ///
+    /// Members under way finish, and no other is taken out of service. Rollbacks, releases of holds, syncs
+    /// and workflows under way continue. Cancel a bad rollout before you unfreeze, or it will continue too.
+    ///
+    /// Example: rollbook freeze --until 12h --reason 'incident 4711'
     Freeze {
-        /// End it at this RFC 3339 time, or after this duration
+        /// End it at this RFC 3339 time, or after a duration such as 12h
         #[arg(long, value_name = "TIME")]
         until: Option<String>,
         /// Freeze only this fleet
@@ -284,7 +367,7 @@ pub enum Command {
     },
     /// Remove what a group, a sync or a provisioning run owns
     Destroy(Destroy),
-    /// Drive every unfinished run, and offer the API and the web page
+    /// Run every unfinished run, and serve the API and the web page
     Serve(Settings),
     /// Print what a Kubernetes cluster needs to run `serve --watch`, for `kubectl apply`
     Manifests(ManifestOptions),
@@ -307,25 +390,29 @@ pub enum Command {
 
 #[derive(Subcommand)]
 pub enum PermitCommand {
-    /// Take the members' permits, all or none; exit 3 if they cannot be had
+    /// Get the members' permits, all or none; exit 3 if they are not available
     Acquire {
         #[command(flatten)]
         members: PermitMembers,
-        /// Wait until they can be had
+        /// Wait until they are available
         #[arg(long)]
         wait: bool,
         #[command(flatten)]
         freeze: BreakFreeze,
     },
-    /// Give permits back. A member still counts as down until it passes its budgets' `health`
+    /// Give permits back when the work is done
+    ///
+    /// A member still counts as down until it passes the `health` check of its standing budgets.
+    ///
+    /// Example: rollbook permit release db-1
     Release {
         #[command(flatten)]
         members: PermitMembers,
-        /// The command of a `permit run` on another host has ended, or that host is gone
+        /// Confirm that the command of a `permit run` on another host has ended, or that the host is gone
         #[arg(long)]
         assume_ended: bool,
     },
-    /// Run a command under the members' permits, which go back only if it succeeds
+    /// Get the members' permits, run a command, and give them back if it succeeds
     Run {
         #[command(flatten)]
         members: PermitMembers,
@@ -342,7 +429,7 @@ pub struct PermitMembers {
     /// The members' ids
     #[arg(required = true, value_name = "MEMBER")]
     pub members: Vec<String>,
-    /// The scope of those ids
+    /// The scope of those ids, if their definitions have a `scope`
     #[arg(long, value_name = "NAME")]
     pub scope: Option<String>,
     #[command(flatten)]
@@ -351,7 +438,7 @@ pub struct PermitMembers {
 
 #[derive(Args)]
 pub struct BreakFreeze {
-    /// Go past the freezes that are in force. It needs --reason, and is recorded
+    /// Override the freezes that are in force. It needs --reason, and is recorded
     #[arg(long, requires = "reason")]
     pub break_freeze: bool,
 }
@@ -360,20 +447,20 @@ pub struct BreakFreeze {
 pub enum StoreCommand {
     /// Verify the store's files and replay every run; exit 4 on damage
     Check {
-        /// Copy all that is whole to a new store in this folder, and say what is lost
+        /// Copy the intact parts to a new store in this folder, and say what is lost
         #[arg(long, value_name = "DIR")]
         salvage: Option<PathBuf>,
     },
-    /// Drop the runs that ended long ago, and the old events of syncs and schedules
+    /// Delete the runs that ended long ago, and the old events of syncs and schedules
     Prune {
-        /// How long ago; 0s takes every run that has ended
+        /// How long ago; 0s deletes every run that has ended
         #[arg(long, value_name = "DURATION", default_value = "30d")]
         older_than: rollbook_engine::Period,
-        /// Only say what it would drop
+        /// Only say what it would delete
         #[arg(long)]
         dry_run: bool,
     },
-    /// Write the whole store to standard output, as it is at one moment
+    /// Write a consistent snapshot of the whole store to standard output
     Export,
     /// Fill an empty store from an export on standard input
     Import,
@@ -403,10 +490,10 @@ pub struct FileOrRunbook {
 pub struct Rehearse {
     #[command(flatten)]
     pub file: File,
-    /// How many members to make up where a command, a URL, a group or a cluster would list them
+    /// How many members to simulate, if the real list comes from a command, a URL, a group or a cluster
     #[arg(long, value_name = "N", default_value_t = 6, value_parser = clap::value_parser!(u64).range(1..=MADE_UP_MEMBERS))]
     pub members: u64,
-    /// Decides the random faults, and a random order
+    /// The seed for the random faults, and for a random order of members
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
 }
@@ -425,7 +512,7 @@ pub struct Inputs {
     /// Give a parameter a value
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     pub set: Vec<(String, String)>,
-    /// Read supporting documents from this file
+    /// Read supporting documents, such as providers and child definitions, from this file
     #[arg(long, value_name = "FILE")]
     pub with: Vec<PathBuf>,
 }
@@ -446,7 +533,7 @@ pub struct Members {
 
 #[derive(Args)]
 pub struct Folder {
-    /// The folder in which commands run, which with --server is on the server [default: the file's]
+    /// The folder in which commands run. With --server, it is on the server [default: the file's folder]
     #[arg(long)]
     pub dir: Option<PathBuf>,
 }
@@ -457,13 +544,13 @@ pub struct Start {
     pub source: FileOrRunbook,
     #[command(flatten)]
     pub folder: Folder,
-    /// The run's id. One that exists is carried on or reported, and never started again
+    /// The run's id. If that run exists, it is continued or reported, and never started twice
     #[arg(long)]
     pub id: Option<String>,
-    /// End a looping run after one convergence. With a schedule, start one run now
+    /// End a sync or a supervised group once it has made its changes. With a schedule, start one run now
     #[arg(long)]
     pub once: bool,
-    /// Cancel the run that holds the fleet, once its members under way have finished
+    /// Cancel the run that has locked the fleet, once its members under way have finished
     #[arg(long)]
     pub supersede: bool,
     #[command(flatten)]
@@ -494,7 +581,7 @@ pub struct Exec {
     /// A file to read in place of your ssh config
     #[arg(long, value_name = "FILE")]
     pub ssh_config: Option<String>,
-    /// For a command that disrupts its member: take each one's permit, and stop at a failure
+    /// For a disruptive command: get each member's permit first, and stop at a failure
     #[arg(long)]
     pub rolling: bool,
     #[command(flatten)]
@@ -513,7 +600,7 @@ pub struct Destroy {
     /// Do not ask first
     #[arg(short, long)]
     pub yes: bool,
-    /// Cancel the run that holds the fleet, once its members under way have finished
+    /// Cancel the run that has locked the fleet, once its members under way have finished
     #[arg(long)]
     pub supersede: bool,
     #[command(flatten)]
@@ -527,10 +614,10 @@ pub struct Resume {
     /// The run's id, or a name for its latest run
     #[arg(required_unless_present = "all")]
     pub run: Option<String>,
-    /// Every unfinished run that no other process drives
+    /// Resume every unfinished run that no other rollbook process is running
     #[arg(long, conflicts_with_all = ["run", "dir"])]
     pub all: bool,
-    /// Only end a pause, and leave the work to another process
+    /// Only end a pause, and leave the work to another rollbook process
     #[arg(long, conflicts_with = "wait")]
     pub detach: bool,
     /// The definition's folder, if it has moved
@@ -552,14 +639,14 @@ pub struct RunName {
 
 #[derive(Args)]
 pub struct Stay {
-    /// Stay while only a person can move the run on, and do not exit 3
+    /// Keep waiting when the run needs a person, instead of exiting with 3
     #[arg(long)]
     pub wait: bool,
 }
 
 #[derive(Args)]
 pub struct Why {
-    /// Why, for the history
+    /// Your reason, which is recorded in the history
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
 }
@@ -586,12 +673,12 @@ pub struct Place {
 pub struct Answer {
     #[command(flatten)]
     pub operator: Operator,
-    /// The wait's id, as `status` shows it
+    /// The wait's id, as `status` shows it. Not needed if the run waits for only one thing
     #[arg(value_name = "WAIT")]
     pub wait_id: Option<String>,
     #[command(flatten)]
     pub place: Place,
-    /// Every wait that takes this answer, where there are several
+    /// If the run waits for several things, answer all to which this command applies
     #[arg(long, conflicts_with = "wait_id")]
     pub all: bool,
 }

@@ -26,13 +26,13 @@ use crate::{
 
 #[derive(Args)]
 pub struct Connection {
-    /// Have this server do it, with the token in ROLLBOOK_TOKEN or --token-file
+    /// Send the command to this server, with the token in ROLLBOOK_TOKEN or --token-file
     #[arg(long, global = true, env = "ROLLBOOK_SERVER", value_name = "URL")]
     pub server: Option<String>,
-    /// The file with the server's token [default: for a server on this host, the one that it made]
+    /// The file with the server's token [default: for a server on this host, the token that it made]
     #[arg(long, global = true, env = "ROLLBOOK_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// Trust only these certificates, in PEM, to vouch for the server
+    /// Verify the server with only these CA certificates, in PEM
     #[arg(long, global = true, env = "ROLLBOOK_CA_CERT", value_name = "FILE")]
     ca_cert: Option<PathBuf>,
 }

@@ -36,23 +36,23 @@ type JsonResult<T> = Result<Json<T>, Error>;
 
 const KEY: &str = "Idempotency-Key";
 const KEY_MEANING: &str =
-    "Stands for `id` if the body has none. A key that cannot be an id is hashed into one.";
+    "Used as `id` if the body has none. A key that cannot be an id is hashed into one.";
 const PREFER: &str = "Prefer";
 const PREFER_MEANING: &str = "With `wait=SECONDS` the answer has `state`, and comes once the run has ended, \
     is paused or needs a person, or after that time. The longest wait is an hour.";
 const LAST_EVENT: &str = "Last-Event-ID";
-const LAST_EVENT_MEANING: &str = "The `id` of the last event that arrived. It goes before `after`.";
+const LAST_EVENT_MEANING: &str = "The `id` of the last event that arrived. It overrides `after`.";
 
 const ACTIONS: [(Action, &str); 9] = [
-    (Action::Pause, "Start nothing new until the run is resumed"),
-    (Action::Resume, "End a pause, or have the run look again for what it lacks"),
+    (Action::Pause, "Start no new step or member until the run is resumed"),
+    (Action::Resume, "End a pause, or have the run check again for what it lacks"),
     (Action::Cancel, "Stop a run, and release its holds"),
     (Action::Rollback, "Undo a run in reverse order"),
     (Action::Release, "Release a hold that is still in force"),
-    (Action::Answer(Verb::Approve), "Let a run go past a gate or a brake"),
-    (Action::Answer(Verb::Reject), "Refuse to let a run go past a gate or a brake"),
+    (Action::Answer(Verb::Approve), "Approve what a run is asking to do"),
+    (Action::Answer(Verb::Reject), "Reject what a run is asking to do"),
     (Action::Answer(Verb::Retry), "Try again after a failure or an unknown outcome"),
-    (Action::Answer(Verb::Skip), "Give a member up, or with `step` go on past a step"),
+    (Action::Answer(Verb::Skip), "Give up on a member, or with `step` continue past a step"),
 ];
 
 #[rustfmt::skip]
@@ -65,7 +65,7 @@ pub fn routes() -> Vec<Route> {
         Route::new("POST /api/v1/validate", Read, "validate", "Check a definition, contacting nothing", validate),
         Route::new("POST /api/v1/graph", Read, "graph_definition", "Show a definition's steps", graph_definition),
         Route::new("GET /api/v1/runbooks", Read, "runbooks", "List the runbooks, with their params", runbooks),
-        Route::new("POST /api/v1/plan", Run, "plan", "Read the world and say what a run would do", plan),
+        Route::new("POST /api/v1/plan", Run, "plan", "Show what a run would do, changing nothing", plan),
         Route::new("POST /api/v1/destroy", Submit, "destroy", "Remove what a group, a sync or a provisioning run owns", destroy)
             .with_header(KEY, KEY_MEANING).with_header(PREFER, PREFER_MEANING),
         Route::new("POST /api/v1/runs", Run, "submit", "Store a run, and start it", submit)
@@ -88,7 +88,7 @@ pub fn routes() -> Vec<Route> {
             .with_fields(&["members", "scope", "wait", "confirm", "program", "under", "break_freeze", "reason"]),
         Route::new("POST /api/v1/permits/release", Operate, "release_permits", "Give permits back", release_permits),
         Route::new("POST /api/v1/runs/{run}/command", Operate, "report_command", "Say that the command under a run's permits is running, or has ended", report_command),
-        Route::new("POST /api/v1/freeze", Operate, "freeze", "Start no run and take no member", freeze),
+        Route::new("POST /api/v1/freeze", Operate, "freeze", "Start no new run or member", freeze),
         Route::new("POST /api/v1/unfreeze", Submit, "unfreeze", "Lift a freeze", unfreeze),
     ];
     routes.extend(ACTIONS.map(|(action, summary)| {

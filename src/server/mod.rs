@@ -66,10 +66,10 @@ pub struct Settings {
     /// The address at which people reach this server, for the links in notifications
     #[arg(long, env = "ROLLBOOK_PUBLIC_URL", value_name = "URL", value_parser = parse_public_url)]
     public_url: Option<String>,
-    /// A proxy in front of this server provides TLS, so it may listen beyond loopback without
+    /// Allow plain HTTP beyond loopback, because a proxy in front of this server provides TLS
     #[arg(long, env = "ROLLBOOK_BEHIND_PROXY", value_parser = BoolishValueParser::new())]
     behind_proxy: bool,
-    /// Speak TLS, with this certificate chain in PEM
+    /// Serve HTTPS, with this certificate chain in PEM
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
     /// The certificate's private key, in PEM
@@ -78,10 +78,10 @@ pub struct Settings {
     /// A name under which clients reach the server, besides localhost, this host's name and its addresses
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     allow_host: Vec<String>,
-    /// The most open connections [default: 4096, or half the limit on open files]
+    /// The maximum number of open connections [default: 4096, or half the limit on open files]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     max_connections: Option<u32>,
-    /// How long a client may take over its headers, stall in its body, or leave an answer unread
+    /// How long a client may take to send its headers, stall in its body, or leave an answer unread
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = parse_timeout)]
     client_timeout: Duration,
     /// Prune the runs, and the events of syncs and schedules, that are older than this, such as 90d [default: keep all]

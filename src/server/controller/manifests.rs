@@ -35,7 +35,7 @@ pub struct ManifestOptions {
     /// Define this kind of instance class, such as AWSInstanceClass, and let the controller read it
     #[arg(long, value_name = "KIND", value_parser = class_kind)]
     instance_class: Vec<String>,
-    /// Let the `crd` strategy submit these, such as instance-manager/rollingupgrades.upgrademgr.keikoproj.io
+    /// Let the `crd` strategy submit these resources, such as instance-manager/rollingupgrades.upgrademgr.keikoproj.io
     #[arg(long, value_name = "NS/PLURAL.GROUP", value_parser = upgrade_resource)]
     upgrade_resource: Vec<[String; 3]>,
     #[command(flatten)]

@@ -63,7 +63,7 @@ pub struct ControllerOptions {
     /// The namespace of the ConfigMap `instance-manager`, which has their defaults [default: instance-manager]
     #[arg(long, value_name = "NS", value_parser = namespace)]
     config_namespace: Option<String>,
-    /// How often to look for drift [default: 10m]
+    /// How often to check for drift [default: 10m]
     #[arg(long, value_name = "DURATION")]
     check_every: Option<Period>,
     /// Give a setting to every resource that has it
