@@ -94,7 +94,7 @@ def a_run_is_paused_resumed_cancelled_and_rolled_back_only_once_confirmed(visit:
     visit.sees_run("cancelled")
 
     visit.button("Roll back").click()
-    expect(visit.page.get_by_role("dialog")).to_contain_text(re.compile("Is undone, in this order.*patch on a"))
+    expect(visit.page.get_by_role("dialog")).to_contain_text(re.compile("Will be undone, in this order.*patch on a"))
     assert "revert a" not in visit.ledger()
     visit.switch("stalled", "revert a", True)
     visit.confirm("Roll back")
@@ -158,7 +158,7 @@ def a_faulty_definition_is_pointed_at_and_a_lost_reply_makes_no_second_run(visit
 
     page.route("**/api/v1/runs", lose_reply, times=1)
     visit.button("Submit").click()
-    expect(page.get_by_text("It is safe to send the same again")).to_be_visible()
+    expect(page.get_by_text("It is safe to submit the same again")).to_be_visible()
     visit.button("Submit").click()
     page.get_by_role("alert").get_by_role("link").click()
     visit.sees_run("succeeded")

@@ -144,7 +144,7 @@ def a_plan_tells_of_a_supersede_and_the_next_form_is_clean(visit: Visit) -> None
     visit.draft(ROLL)
     page.get_by_text("More options").click()
     page.get_by_label("Only these members").fill("b")
-    page.get_by_label("Cancel a run that holds the fleet").check()
+    page.get_by_label("Cancel a run that has locked the fleet").check()
     visit.button("Plan").click()
     expect(visit.part("Plan for rolling-update patch")).to_contain_text("it would cancel run job")
     visit.look("plan")
@@ -163,7 +163,7 @@ def a_plan_tells_of_a_supersede_and_the_next_form_is_clean(visit: Visit) -> None
     page.get_by_role("link", name="New run").click()
     expect(page.get_by_label("Definition")).to_have_value("")
     expect(page.get_by_label("Only these members")).to_have_value("")
-    expect(page.get_by_label("Cancel a run that holds the fleet")).not_to_be_checked()
+    expect(page.get_by_label("Cancel a run that has locked the fleet")).not_to_be_checked()
 
 
 def a_submission_whose_answer_is_slow_makes_one_run_after_a_reload_or_a_look_elsewhere(visit: Visit) -> None:
@@ -191,7 +191,7 @@ def a_submission_whose_answer_is_slow_makes_one_run_after_a_reload_or_a_look_els
     submit_unanswered()
     late = held[0].request
     visit.button("Stop waiting").click()
-    expect(page.get_by_role("alert")).to_contain_text("It is safe to send the same again")
+    expect(page.get_by_role("alert")).to_contain_text("It is safe to submit the same again")
     page.get_by_role("link", name="Runs").click()
     page.get_by_role("link", name="New run").click()
     visit.button("Submit").click()

@@ -216,7 +216,7 @@ def an_error_names_the_fields_of_the_form_and_its_line_is_scrolled_to(visit: Vis
     visit.submit("job", GATED_ROLL, "waiting")
     page.get_by_label("Definition").fill(GATED_ROLL)
     visit.button("Submit").click()
-    expect(alert).to_contain_text("“Cancel a run that holds the fleet” starts afresh")
+    expect(alert).to_contain_text("“Cancel a run that has locked the fleet” starts afresh")
     expect(alert.get_by_role("link")).to_have_attribute("href", "#/runs/job")
     expect(alert).not_to_contain_text(re.compile("--|rollbook "))
     visit.look("error")

@@ -11,8 +11,8 @@ export const LABELS = {
   id: "Run id",
   only: "Only these members",
   exclude: "Not these members",
-  once: "Converge once, and end",
-  supersede: "Cancel a run that holds the fleet",
+  once: "Make the changes once, then end",
+  supersede: "Cancel a run that has locked the fleet",
 };
 
 const OPTION = new RegExp(`\`?(?<![\\w-])--(${Object.keys(LABELS).join("|")})(?![\\w-])(?: ([^\`\\s]+)\`|\`)?`, "g");

@@ -16,7 +16,7 @@ function line({ run, fleet, since, until, reason }) {
     {},
     h("strong", {}, fleet ? `Fleet ${fleet} is frozen` : "Everything is frozen"),
     reason && `: ${reason}`,
-    `. No run starts and no member is taken, since ${clock(since)}${until ? ` and until ${clock(until)}` : ""}. `,
+    `. No new run or member starts, since ${clock(since)}${until ? ` and until ${clock(until)}` : ""}. `,
     h("a", { class: "link", href: runLink(run) }, "Details"),
   );
 }

@@ -32,7 +32,7 @@ function cells({ id, scope, holder, reason, since, holds, last_run, last_state, 
   const cell = (label, ...content) => h("td", { "data-label": label }, content);
   return [
     h("th", { scope: "row" }, id, scope && h("small", {}, ` in ${scope}`)),
-    cell("Out under", holder && [runOf(holder, here), since && [" for ", age(since)], h("small", {}, reason)]),
+    cell("Permit held by", holder && [runOf(holder, here), since && [" for ", age(since)], h("small", {}, reason)]),
     cell("Holds", holds.length > 0 && holds.join(", ")),
     cell(
       "Last change",
@@ -131,9 +131,9 @@ export function membersView(query, signal) {
 
   const [budgets, permits, rows] = [h("ul", { class: "stack" }), h("ul", { class: "stack" }), h("tbody")];
   const aside = (/** @type {string} */ text) => h("span", { class: "quiet" }, text);
-  const budgetCard = card("Standing budgets", aside("a member that is found down takes room too"), budgets);
+  const budgetCard = card("Standing budgets", aside("a member that is down counts too"), budgets);
   const permitCard = card("Permits", aside("who has members out of service"), permits);
-  const headings = ["Member", "Out under", "Holds", "Last change"].map((it) => h("th", { scope: "col" }, it));
+  const headings = ["Member", "Permit held by", "Holds", "Last change"].map((it) => h("th", { scope: "col" }, it));
   const table = h("table", { class: "table" }, h("thead", {}, h("tr", {}, headings)), rows);
   const more = button("Show more", () => draw(wanted + PAGE), "link");
   const tally = aside("");
@@ -158,7 +158,7 @@ export function membersView(query, signal) {
     const [out, failed] = [members.filter((it) => it.out).length, members.filter(hasFailed).length];
     const shown = matching.length < members.length ? `${number(matching.length)} of ` : "";
     write(tally, `${shown}${number(members.length)}; ${number(out)} out, ${number(failed)} failed or skipped`);
-    const first = "No run has changed a member yet. Machines appear here once a rolling update has taken them.";
+    const first = "No run has changed a member yet. Machines appear here once a rolling update has started on them.";
     write(empty, matching.length ? "" : members.length ? "No member matches these filters." : first);
   }
 

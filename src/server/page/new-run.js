@@ -111,7 +111,7 @@ export function newRunView(signal) {
       { class: "fields" },
       field("Files that it includes", included),
       field(LABELS.with, supporting),
-      field("File name", file, "names a nameless run"),
+      field("File name", file, "the default name of the run"),
       field(LABELS.id, id),
       field(LABELS.only, only),
       field(LABELS.exclude, exclude),

@@ -17,7 +17,7 @@ function rolloutCard(rollout) {
     names("In this order", rollout.order),
     names("After all others", rollout.last),
     names("Members in each wave", (rollout.waves ?? []).map(number)),
-    names("Out under a permit", rollout.out ?? []),
+    names("Out of service, with a permit", rollout.out ?? []),
     names(
       "Down",
       Object.entries(rollout.down).map(([id, cause]) => `${id}: ${cause}`),
@@ -42,7 +42,7 @@ function groupCard(group) {
     `Group ${group.name}`,
     aside(`${count(group.size, "instance")}; ${budget(group)}`),
     fates.some(Boolean) ? fates : h("p", {}, "There is nothing to do."),
-    names("No run accounts for", group.unaccounted),
+    names("Has the group's tag, but no run created it", group.unaccounted),
   );
 }
 
@@ -50,10 +50,10 @@ function groupCard(group) {
 function syncCard(sync) {
   return card(
     `Sync ${sync.name}`,
-    aside(`${number(sync.in_step)} in step`),
+    aside(`${number(sync.in_step)} up to date`),
     names("Adds", sync.add),
     names("Removes", sync.remove),
-    names("Leaves, as they are not its own", sync.unaccounted),
+    names("Keeps, as this sync does not own them", sync.unaccounted),
   );
 }
 
@@ -122,9 +122,9 @@ export function planCards(plan) {
 export function rollbackLists({ steps }) {
   const [undone, staying] = [steps.filter((step) => !step.stays), steps.filter((step) => step.stays)];
   return [
-    names("Is undone, in this order", undone.map(placeName), "lines") || h("p", {}, "No step would be undone."),
+    names("Will be undone, in this order", undone.map(placeName), "lines") || h("p", {}, "No step would be undone."),
     names(
-      "Stays as it is",
+      "Will not be undone",
       staying.map((step) => `${placeName(step)}: ${step.stays}`),
       "lines",
     ),

@@ -65,7 +65,7 @@ function form({ name, kind, params }, signal) {
     fields,
     kind === "rolling-update" && field(LABELS.only, only, "optional"),
     field("Reason", reason, "optional"),
-    may("run") ? h("div", { class: "buttons" }, plan) : h("p", {}, "To start it needs a token with the role run."),
+    may("run") ? h("div", { class: "buttons" }, plan) : h("p", {}, "Starting it needs a token with the role run."),
   );
   element.addEventListener("input", ({ target }) => target === reason || submission.edited());
   element.addEventListener("keydown", ({ key, target }) => {

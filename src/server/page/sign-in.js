@@ -20,7 +20,7 @@ export function signInView(refusal) {
   /** @param {SubmitEvent} event */
   const submit = (event) => {
     event.preventDefault();
-    if (!isToken(token.value.trim())) return write(problem, "A token has only ASCII letters, digits and signs.");
+    if (!isToken(token.value.trim())) return write(problem, "A token has only ASCII letters, digits and punctuation.");
     keepToken(token.value.trim(), stays.checked);
   };
   return h(

@@ -187,7 +187,7 @@ export class Submission {
       h("pre", {}, inPageWords(message)),
       advice && !message.includes(advice) && h("p", {}, inPageWords(advice)),
       error instanceof Unreachable &&
-        h("p", {}, "It is safe to send the same again. That holds after a reload too, which empties the form."),
+        h("p", {}, "It is safe to submit the same again, even after a reload, which empties the form."),
       error instanceof Problem && this.#form.pointAt?.(error),
     );
   }

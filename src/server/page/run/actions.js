@@ -29,7 +29,7 @@ const ACTIONS = {
     label: "Reject",
     route: "reject",
     kind: "danger",
-    effect: "A rejected gate counts as a failure. A rejected brake goes on holding its removals.",
+    effect: "A rejected approval counts as a failure. If a sync asked to remove entries, they stay.",
   },
   retry: { label: "Retry", route: "retry", kind: "primary", effect: "It is tried again." },
   skip: { label: "Skip step", route: "skip", kind: "danger", effect: "The run goes on as if this step had been done." },
@@ -38,14 +38,14 @@ const ACTIONS = {
     route: "skip",
     kind: "danger",
     effect:
-      "The rollout goes on, and the members that are not yet updated get the change. This guard cannot stop it again until it has once been good.",
+      "The rollout goes on, and the members that are not yet updated get the change. This guard cannot stop it again until it has first recovered.",
   },
   giveUp: {
     label: "Skip member",
     route: "skip",
     kind: "danger",
     effect:
-      "What runs on the member is stopped. It is given up as it stands, and no longer counts against this run's budget. Its holds stay: if it is drained, it stays so until you release them.",
+      "What runs on the member is stopped. The member is left as it is, and no longer counts against this run's budget. Its holds stay: if it is drained, it stays so until you release them.",
   },
   release: { label: "Release", route: "release", effect: "The step's release is run, which ends the hold." },
   forget: {
@@ -59,13 +59,13 @@ const ACTIONS = {
     route: "pause",
     effect: "What is under way finishes, and nothing new starts until the run is resumed.",
   },
-  resume: { label: "Resume", route: "resume", kind: "primary", effect: "The run carries on where it stopped." },
+  resume: { label: "Resume", route: "resume", kind: "primary", effect: "The run continues where it stopped." },
   cancel: {
     label: "Cancel run",
     route: "cancel",
     kind: "danger",
     effect:
-      "The run stops for good, and nothing is undone. Its holds are released, but for those of members that are left changed and do not pass a health poll.",
+      "The run stops for good, and nothing is undone. Its holds are released, except on members that are left changed and do not pass a health check.",
   },
   abandon: {
     label: "Cancel run",
@@ -110,7 +110,7 @@ function rollbackPart(feed) {
   const list = h("div", { class: "stack" }, "Reading what it would do…");
   const moving = set(choice("Also undo whatever else the run does until then", anyPlan), { hidden: true });
   return {
-    content: [list, may("operate") && choice("Take members even while no window is open", anyHour), moving],
+    content: [list, may("operate") && choice("Start on members even outside the maintenance windows", anyHour), moving],
     fields: () => ({ ignore_windows: anyHour.checked, plan: anyPlan.checked ? undefined : plan }),
     /**
      * Reads the list, and says whether it differs from the one that was shown.
@@ -152,7 +152,7 @@ async function confirm(feed, action, subject, target) {
 
   async function readRollback() {
     try {
-      const again = "The run has gone on, and nothing was rolled back. This is the list now; confirm again.";
+      const again = "The run has done more, so nothing was rolled back. This is the new list; confirm again.";
       if (await rollback?.read(closed.signal)) write(problem, again);
       go.disabled = false;
     } catch (error) {

@@ -38,7 +38,7 @@ function facts({ rule, submitted_by, params, only, exclude, next, folder, approv
   /** @type {[string, Content][]} */
   const rows = [
     ["Needs", rule && ruleInWords(rule)],
-    ["Cannot be met", !!isUnreachable && "Too few are left without the submitter. Cancel, and have another start it."],
+    ["Cannot be met", !!isUnreachable && "Too few approvers besides the submitter. Cancel; let someone else start it."],
     ["Approved by", approved_by.join(", ")],
     ["Submitted by", submitted_by.join(", ")],
     ["Params", values.length > 0 && h("ul", { class: "names" }, values)],

@@ -170,7 +170,7 @@ export function fleet(scene) {
         ...groups.map(census),
       ];
       redraw(notes, lines, () => lines.map((line) => h("p", {}, line)));
-      redraw(extras, unaccounted, () => names("Not accounted for", unaccounted));
+      redraw(extras, unaccounted, () => names("Found, but not created by this group or sync", unaccounted));
     },
   };
 }

@@ -9,7 +9,7 @@ import { actionButton } from "./actions.js";
 const ENDINGS = {
   budget: "The budget no longer limits how many of its members may be out of service at once.",
   freeze: "The freeze is lifted. Runs that it has held up go on, and new ones may start.",
-  permit: "Its members count as back in service, so runs may take them and others. Make sure that the work is over.",
+  permit: "Its members count as back in service, so runs may start on them and others. Be sure the work is over.",
 };
 
 const WITHOUT_UNDO = [...Object.keys(ENDINGS), "schedule", "enrollment-sync"];
@@ -66,7 +66,7 @@ export function headline(scene) {
       redraw(about, [updated, driver, moment], () => [
         `${id} · ${kind} · created ${clock(created)}`,
         !moment && [" · last event ", age(updated), " ago"],
-        driver && h("span", { class: "wide-only" }, ` · driven by ${driver}`),
+        driver && h("span", { class: "wide-only" }, ` · being run by ${driver}`),
       ]);
       const destroys = status.destroys_on_cancel ?? false;
       const inForce = state === "in-force" ? status.waits[0]?.reason : undefined;

@@ -113,10 +113,10 @@ export function waits(scene) {
 /** @type {Record<string, string>} */
 const WORK = {
   timer: "waiting",
-  survey: "reading health",
+  survey: "checking health",
   look: "watching for a change",
   fleet: "taking the fleet's lock",
-  listing: "reading the members",
+  listing: "listing the members",
   window: "watching the window",
 };
 
@@ -166,7 +166,7 @@ export function doing(scene) {
       write(heading, hasEnded(state) ? "Cause" : capital(course?.replace("-", " ") ?? "under way"));
       write(cause, why ? `${hasEnded(state) ? "" : "because "}${why}` : "");
       const staying = changes.map((change) => `${placeName(change)}: ${change.stays}`);
-      redraw(left, [staying, unread], () => [names("Still changed", staying), names("Not yet read", unread)]);
+      redraw(left, [staying, unread], () => [names("Still changed", staying), names("Requests not yet read", unread)]);
       const taskOf = tasksIn(scene.feed.lines);
       const work = activity.map((it) => ({ ...it, task: taskOf(it) }));
       const kinds = [...Map.groupBy(work, (it) => `${it.what} ${it.task} ${it.step}`).values()];

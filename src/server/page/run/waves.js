@@ -23,7 +23,7 @@ function standing({ wave, members, state }) {
     wave && `Wave ${wave.number} of ${wave.of}`,
     wave?.bake_until && !hasEnded(state) && `baking until ${clock(wave.bake_until)} at the earliest`,
     `${number(updated)} updated, ${number(rest)} not updated${back ? `, ${number(back)} rolled back` : ""}`,
-    others > 0 && `${number(others)} under way, failed or given up`,
+    others > 0 && `${number(others)} under way, failed or skipped`,
   ];
   return parts.filter(Boolean).join(" · ");
 }
