@@ -209,7 +209,7 @@ async fn watch(
     let remark = |text: &str| progress.remark(text);
     let watching = remote.watch(&id, is_new.then_some(1), &remark, &mut show);
     if conduct.leave.run_until_cancelled(watching).await.transpose()?.is_none() {
-        progress.remark(&format!("Run {id} goes on at the server. To stop it: rollbook cancel {id}"));
+        progress.remark(&format!("Run {id} continues on the server. To stop it: rollbook cancel {id}"));
     }
     Ok(LastSeen { status: remote.status(&id, None).await?, is_finished, in_step })
 }

@@ -65,9 +65,7 @@ impl Invocation {
         let (client, Accepted { id, outcome, lacking, .. }) = (self.client().await?, accepted);
         if let Some(lacking) = lacking {
             let place = if matches!(client, Client::Server(_)) { "on the server" } else { "here" };
-            note(format!(
-                "warning: {place}, {lacking}. A run waits until a process that has it takes the run up."
-            ));
+            note(format!("warning: {place}, {lacking}. A run waits for a rollbook process that has it."));
         }
         let remark = match outcome {
             Outcome::Created => "is stored",
@@ -81,8 +79,10 @@ impl Invocation {
             Client::Server(_) => format!("Run {id} {remark}. `rollbook wait {id}` follows it."),
             Client::Store(service) => match service.find(&id.0).await? {
                 RunInfo { finished: true, .. } => format!("Run {id} {remark}, and has ended."),
-                RunInfo { driver: Some(driver), .. } => format!("Run {id} {remark}, and {driver} drives it."),
-                _ => format!("Run {id} {remark}. `rollbook resume {id}` carries it on."),
+                RunInfo { driver: Some(driver), .. } => {
+                    format!("Run {id} {remark}, and {driver} is running it.")
+                }
+                _ => format!("Run {id} {remark}. Continue with: rollbook resume {id}"),
             },
         });
         Ok(())
@@ -166,7 +166,8 @@ impl Invocation {
         let ends_now = draft.submission.purpose == Purpose::Keep && !draft.submission.definition.body.loops();
         if *outcome == Outcome::Redefined && ends_now {
             note(format!(
-                "Run {id} was supervising. This definition has no `every`, so it ends once it has converged."
+                "This definition has no `every`, so run {id} stops supervising, and ends once it has \
+                 made its changes."
             ));
         }
         Ok(submitted.into())
@@ -264,11 +265,11 @@ impl Invocation {
                 exit = interrupts.next() => {
                     if interrupted.replace(exit).is_some() {
                         progress.finish();
-                        ids.iter().for_each(|id| note(format!("Left at once; commands under way go on. To carry on: rollbook resume {id}")));
+                        ids.iter().for_each(|id| note(format!("Exiting now; commands under way keep running. Continue with: rollbook resume {id}")));
                         return Ok((Vec::new(), exit));
                     }
                     if is_driving {
-                        progress.remark("Finishing what is under way. Interrupt again to leave at once.");
+                        progress.remark("Finishing what is under way. Interrupt again to exit at once.");
                     }
                     conduct.leave.cancel();
                 }

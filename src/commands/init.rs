@@ -30,8 +30,7 @@ impl Invocation {
                 format!("`rollbook init TEMPLATE` writes TEMPLATE.yaml. The templates:\n{}", list())
             });
         };
-        let unknown =
-            || Error::Usage(format!("there is no template `{name}`. These are the ones:\n{}", list()));
+        let unknown = || Error::Usage(format!("there is no template `{name}`. The templates:\n{}", list()));
         let (_, text) = TEMPLATES.iter().find(|(known, _)| *known == name).ok_or_else(unknown)?;
         let file = format!("{name}.yaml");
         std::fs::File::create_new(&file).and_then(|mut new| new.write_all(text.as_bytes())).map_err(

@@ -55,7 +55,7 @@ impl Invocation {
             Some(step) => note(format!("Step {step} has not run{on}.")),
             None if query.member.is_some() => note(format!("No step has run{on}.")),
             None => note(format!(
-                "No step has failed or is running. For another's output: rollbook logs {run} STEP"
+                "No step has failed or is running. For another step's output: rollbook logs {run} STEP"
             )),
         }
         if self.printer.json {
@@ -118,7 +118,7 @@ impl Invocation {
                 state @ (State::Waiting | State::Paused | State::Interrupted | State::InForce)
                     if status.activity.iter().all(|it| it.step.is_none()) =>
                 {
-                    note(format!("Run {id} is {state}. `rollbook status {id}` says what moves it on."));
+                    note(format!("Run {id} is {state}. `rollbook status {id}` shows what to do next."));
                     return Ok(());
                 }
                 _ => tokio::time::sleep(OUTPUT_POLL_INTERVAL).await,

@@ -112,7 +112,7 @@ impl Invocation {
 }
 
 fn needs_store() -> Error {
-    Error::Usage("this command needs the store itself; give --store".into())
+    Error::Usage("this command does not work through a server; give --store".into())
 }
 
 pub async fn execute(Cli { command, options }: Cli) -> Result<Exit, Error> {

@@ -88,16 +88,18 @@ impl Invocation {
         self.printer.print(&receipt, || match driver {
             _ if *finished => format!("Recorded. Run {id} has ended: {state}."),
             Some(driver) if *unread => {
-                format!("Recorded, but {driver}, which drives run {id}, has not read it yet.")
+                format!("Recorded, but {driver}, which is running {id}, has not read it yet.")
             }
             _ if action == Action::Pause => {
                 format!("Recorded. Run {id} starts nothing new until: rollbook resume {id}")
             }
-            Some(driver) => format!("Recorded. Run {id} is driven by {driver}."),
+            Some(driver) => format!("Recorded. Run {id} is being run by {driver}."),
             None if matches!(client, Client::Server(_)) => {
-                format!("Recorded. The server carries run {id} on.")
+                format!("Recorded. The server continues run {id}.")
             }
-            None => format!("Recorded. No engine drives run {id}; to carry on: rollbook resume {id}"),
+            None => {
+                format!("Recorded. No rollbook process is running {id}. Continue with: rollbook resume {id}")
+            }
         })
     }
 }

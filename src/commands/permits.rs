@@ -64,7 +64,8 @@ impl Invocation {
                 if wait && exit == Exit::Success {
                     if self.client().await?.report_command(&status.id, CommandNews::default()).await?.unread {
                         return Err(Error::Server(format!(
-                            "the engine of run {} does not answer, so do not rely on its permits",
+                            "the rollbook process that is running {} does not answer, so do not rely on \
+                             its permits",
                             status.id
                         )));
                     }
@@ -184,7 +185,7 @@ impl Invocation {
         let own = std::process::id();
         if client.report_command(&status.id, running(&[own])).await?.unread {
             return Err(Error::Server(format!(
-                "the engine of run {} does not answer, so {program} was not started",
+                "the rollbook process that is running {} does not answer, so {program} was not started",
                 status.id
             )));
         }
@@ -281,7 +282,8 @@ impl Invocation {
         let receipts = self.client().await?.unfreeze(unfreeze).await?;
         self.printer.print(&receipts, || match &receipts[..] {
             [] => "There was no freeze.".into(),
-            _ => "The freeze is lifted. A server carries on the runs that it held. Without one, `rollbook list` shows them."
+            _ => "The freeze is lifted. A server continues the runs that were stopped. Without a \
+             server, find them with `rollbook list`, and resume them."
                 .into(),
         })
     }

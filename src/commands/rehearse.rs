@@ -46,7 +46,8 @@ impl Invocation {
             let definition = draft.submission.definition;
             if definition.body.traits().is_standing {
                 return Err(Error::Usage(
-                    "a budget runs nothing; submit it, and rehearse a rollout of its members".into(),
+                    "a budget has no steps to rehearse; submit it, and rehearse a rollout of its members"
+                        .into(),
                 ));
             }
             let (timings, limits) = (self.timings(&definition).await?, self.limits().await?);

@@ -25,7 +25,9 @@ impl From<export::Error> for Error {
         match error {
             export::Error::Store(error) => error.into(),
             // The cause is wrapped, since a bare broken pipe would count as a success.
-            export::Error::Stream(cause) => io::Error::other(format!("the export broke off: {cause}")).into(),
+            export::Error::Stream(cause) => {
+                io::Error::other(format!("the export is incomplete: {cause}")).into()
+            }
             export::Error::Damaged { .. } | export::Error::Occupied(_) => Self::Usage(error.to_string()),
         }
     }
@@ -119,7 +121,7 @@ impl Invocation {
         if is_new && counts.unfinished > 0 {
             note(
                 "The unfinished runs are paused, since each may have gone further after the export was made. Check that, and \
-then `rollbook resume` it.\nUse only this store from now on: a run that goes on in both makes its changes twice.",
+then `rollbook resume` it.\nUse only this store from now on: a run that continues in both stores makes its changes twice.",
             );
         }
         let ExportCounts { runs, unfinished, records } = counts;

@@ -20,7 +20,7 @@ fn duplicate_error(duplicate: &RunInfo) -> Error {
         Some(_) if matches!(state, State::Running | State::Pending) => {
             format!("`rollbook wait {id}` follows it")
         }
-        _ => format!("`rollbook resume {id}` carries it on"),
+        _ => format!("`rollbook resume {id}` continues it"),
     };
     Error::Conflict(format!(
         "run {id} has this definition and is {state}, so a new run would change its members twice.\n\
@@ -217,7 +217,8 @@ impl Service {
                 if old.params != new.params || !has_folder && earlier.definition.body != definition.body =>
             {
                 Err(Error::Conflict(format!(
-                    "schedule {id} is only named after its file, and this one differs from it.\n\
+                    "schedule {id} exists with another definition, and both take their name from their \
+                     file.\n\
                  To have both, give the definition a `name:` of its own. To replace it, first run: rollbook cancel {id}"
                 )))
             }
@@ -241,7 +242,7 @@ impl Service {
         Err(Error::Conflict(format!(
             "run {id} keeps its present definition, because with this one, {finding}.\n\
              If this is another environment, give the definition a `name:` of its own.\n\
-             If it is the same one, mend the listing, or first run: rollbook cancel {id}"
+             If it is the same one, fix the listing, or first run: rollbook cancel {id}"
         )))
     }
 }

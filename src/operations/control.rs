@@ -86,7 +86,8 @@ impl Service {
             Action::Cancel if destroys.is_some_and(|it| it != reader.core().state().destroys_on_cancel()) => {
                 let id = &info.id;
                 return Err(Error::Conflict(format!(
-                    "a cancel of run {id} no longer does what you were shown; look again"
+                    "run {id} has changed, so a cancel no longer does what you were shown; check the \
+                     run again"
                 )));
             }
             Action::Cancel => Signal::Cancel { gently: false },

@@ -67,7 +67,7 @@ impl Service {
             match driven {
                 Err(Error::Engine(runtime::Error::Store(StoreError::Fenced(_)))) => {}
                 Err(Error::Engine(runtime::Error::Store(StoreError::Driven { driver, .. }))) => {
-                    observer.remark(&format!("{driver} drives run {run}; following it"));
+                    observer.remark(&format!("{driver} is running {run}; following it"));
                     if let (reader, true) = self.tail(run, Role::Driver, &conduct, observer).await? {
                         return Ok(reader);
                     }

@@ -88,7 +88,7 @@ impl Service {
                 Wait {
                     id: format!("w{}", status.seq),
                     reason: format!(
-                        "its folder {folder} is not on {}, so a server there leaves it alone",
+                        "its folder {folder} is not on {}, so a server there does not run it",
                         host_name()
                     ),
                     fix: format!("rollbook resume {} --dir DIR", status.id),

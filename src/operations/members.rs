@@ -287,7 +287,8 @@ impl Service {
     pub(super) async fn warn_of_earlier_runs(&self) -> Result<(), Error> {
         for RunInfo { id, .. } in self.earlier_runs().await?.into_iter().flatten() {
             tracing::warn!(
-                "run {id} of an earlier release has members out, which are not shown until any run has been started or resumed"
+                "run {id}, from an earlier rollbook version, has members out of service; they are not \
+                 shown until you start or resume any run"
             );
         }
         Ok(())

@@ -114,9 +114,9 @@ fn check_ids(members: &mut Vec<String>) -> Result<(), Error> {
     members.sort();
     members.dedup();
     match members.iter().find(|id| id.is_empty() || id.contains(|c: char| c == ',' || c.is_control())) {
-        Some(id) => {
-            Err(Error::Usage(format!("{id:?} is no member's id; give each id as an argument of its own")))
-        }
+        Some(id) => Err(Error::Usage(format!(
+            "{id:?} is not a valid member id; give each id as an argument of its own"
+        ))),
         None if members.is_empty() => Err(Error::Usage("name at least one member".into())),
         None => Ok(()),
     }
@@ -209,7 +209,8 @@ impl Service {
         match self.budgets().await?.into_iter().find(|budget| budget.run == run.0) {
             Some(BudgetRecord { name, missing, .. }) if !missing.contains(member) => {
                 Err(Error::Usage(format!(
-                    "budget {name} is not missing {member}; to take a member out of a budget, change its `members`"
+                    "{member} is not missing from budget {name}, so there is nothing to skip; to remove \
+                     a member from a budget, change its `members`"
                 )))
             }
             _ => Ok(()),
@@ -229,12 +230,12 @@ impl Service {
             if by_hand.peek().is_none() {
                 return Err(Error::Missing(match permits.first() {
                     Some(held) => format!(
-                        "nobody has taken {id} by hand in this scope; {}: {}",
+                        "nobody has taken a permit for {id} by hand in this scope; {}: {}",
                         held.describe(),
                         held.fix()
                     ),
                     None => {
-                        format!("nobody has a permit for {id}; `rollbook members --out` shows who is out")
+                        format!("nobody has a permit for {id}; `rollbook members --out` lists the permits")
                     }
                 }));
             }
@@ -288,7 +289,7 @@ impl Service {
         }
         if fleet.as_deref() == Some("") {
             return Err(Error::Usage(
-                "the fleet's name is empty; to freeze the whole store, give none".into(),
+                "the fleet's name is empty; to freeze the whole store, name no fleet".into(),
             ));
         }
         let mut warning = None;
@@ -312,7 +313,8 @@ impl Service {
         let (id, ledger) = (self.find(run).await?.id.0, self.ledger().await?);
         if ledger.freezes.iter().any(|it| it.run == id) || ledger.budgets.values().any(|it| it.run == id) {
             return Err(Error::Forbidden(format!(
-                "run {id} is a limit, and lifting or loosening one needs the role submit"
+                "run {id} is a freeze or a standing budget, and lifting or loosening one needs the role \
+                 submit"
             )));
         }
         Ok(())

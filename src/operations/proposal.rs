@@ -176,7 +176,7 @@ impl Proposal {
         if self.folder.is_some() && loaded.iter().any(|it| it.definition.has_private_copy()) {
             let file = self.file.display();
             return Err(Error::Usage(format!(
-                "{file} has `files`, so it runs in its own copy of them; give no --dir"
+                "{file} has `files`, so it runs in its own copy of them; leave out --dir"
             )));
         }
         Ok(loaded)
@@ -220,7 +220,7 @@ impl Proposal {
         }
         if self.id.is_some() {
             return Err(Error::Usage(format!(
-                "{} has several resources, each with a run of its own; give no --id",
+                "{} has several resources, each with a run of its own; leave out --id",
                 self.file.display()
             )));
         }
@@ -257,14 +257,14 @@ impl Proposal {
         if self.break_freeze && definition.body.traits().starts_in_freeze {
             let (file, kind) = (self.file.display(), definition.body.traits().name);
             return Err(Error::Usage(format!(
-                "{file}: `kind: {kind}` starts in a freeze anyway; give no --break-freeze"
+                "{file}: `kind: {kind}` starts in a freeze anyway; leave out --break-freeze"
             )));
         }
         if definition.body.traits().is_standing && (self.once || self.supersede || id != new_id(&definition))
         {
             let (file, id) = (self.file.display(), new_id(&definition));
             return Err(Error::Usage(format!(
-                "{file} is in force as the run {id}; give no --id, --once or --supersede"
+                "{file} is always stored as the run {id}; leave out --id, --once and --supersede"
             )));
         }
         let submission = Submission {
@@ -303,11 +303,13 @@ impl Draft {
             return Err(Error::Usage(format!("{file} has a schedule: {fix}")));
         }
         if self.proposal.supersede {
-            return Err(Error::Usage(format!("{file} has a schedule, whose runs supersede no others")));
+            return Err(Error::Usage(format!(
+                "{file} has a schedule, whose runs cannot supersede others; leave out --supersede"
+            )));
         }
         if self.proposal.break_freeze {
             return Err(Error::Usage(format!(
-                "{file} has a schedule, whose runs break no freeze; --once runs it now"
+                "{file} has a schedule, whose runs cannot override a freeze; --once runs it now"
             )));
         }
         let definition = self.submission.definition.clone().on_schedule();
@@ -354,7 +356,7 @@ pub fn is_id(id: &str) -> bool {
 
 pub(super) fn check_break_freeze(break_freeze: bool, reason: &Option<String>) -> Result<(), Error> {
     if break_freeze && reason.as_ref().is_none_or(|reason| reason.trim().is_empty()) {
-        return Err(Error::Usage("going past a freeze needs a reason".into()));
+        return Err(Error::Usage("overriding a freeze needs a reason".into()));
     }
     Ok(())
 }

@@ -58,10 +58,10 @@ impl Service {
                     format!("it has holds in force; `rollbook release {id}` ends them")
                 }
                 _ if let Some(held) = ledger.permits().find(|it| it.holder.run == id.0) => {
-                    format!("it has {} out; `{}` ends that", held.permit.id, held.fix())
+                    format!("it has {} out of service; `{}` ends that", held.permit.id, held.fix())
                 }
                 (_, Some(lock), _) => format!("it has the lock on {lock}"),
-                (_, _, Some(driver)) => format!("{driver} has it"),
+                (_, _, Some(driver)) => format!("{driver} is running it"),
                 _ => {
                     pruning.pruned.push(id);
                     continue;

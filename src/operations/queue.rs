@@ -108,8 +108,8 @@ impl Service {
                 } else if last_driven.elapsed() > HOLDER_GRACE {
                     for holder in &holders {
                         observer.remark(&format!(
-                            "Run {holder} holds the fleet, and no engine drives it. It must end first: \
-                             `rollbook status {holder}` says how."
+                            "Run {holder} has locked the fleet, and no rollbook process is running it. \
+                             It must end first: `rollbook status {holder}` says how."
                         ));
                     }
                     return Ok(());

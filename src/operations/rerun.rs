@@ -42,16 +42,16 @@ impl Service {
             || definition.body.loops()
             || definition.body.steps().next().is_none()
         {
-            let fix = "give its file to `rollbook run`, which works from what there is now";
+            let fix = "give its file to `rollbook run`, which starts from the current state";
             return Err(Error::Usage(format!(
-                "run {earlier} is of the kind {}, which is not run again: {fix}",
+                "run {earlier} is of the kind {}, which cannot be rerun: {fix}",
                 traits.name
             )));
         }
         if !summary.state.is_final() {
             return Err(Error::Conflict(format!(
                 "run {earlier} is {}, so a new run could change its members twice.\n\
-                 `rollbook status {earlier}` says what moves it on, and `rollbook cancel {earlier}` ends it",
+                 `rollbook status {earlier}` shows how to continue it, and `rollbook cancel {earlier}` ends it",
                 summary.state
             )));
         }
@@ -66,7 +66,8 @@ impl Service {
             selection.only = self.remaining(&earlier, members).await?;
             if selection.only.is_empty() {
                 return Err(Error::Conflict(format!(
-                    "every member of run {earlier} has succeeded or needed nothing, there or in a later run"
+                    "nothing to rerun: every member of run {earlier} has succeeded or needed nothing, \
+                     there or in a later run"
                 )));
             }
         }

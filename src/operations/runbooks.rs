@@ -103,7 +103,7 @@ impl FolderSnapshot {
         let missing = || {
             io::Error::new(
                 io::ErrorKind::NotFound,
-                "the runbooks' folder, as the server has read it, lacks it",
+                "it was not in the runbooks' folder when the server last read the folder",
             )
         };
         call(&RequestFiles { files: &self.files, modes: &self.modes, sees_environment: true })

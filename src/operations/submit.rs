@@ -137,7 +137,7 @@ impl Service {
                 && !has_ended(&info)
                 && !self.read(&id).await?.core().state().latest().supersede
             {
-                let fix = "leave that out, and `rollbook cancel` the run that holds the fleet";
+                let fix = "leave that out, and `rollbook cancel` the run that has locked the fleet";
                 return Err(Error::Conflict(format!("run {id} was started without --supersede; {fix}")));
             }
             Ok(Submitted::new(id, Outcome::Existing))

@@ -177,7 +177,7 @@ impl HttpClient {
         if error.is_connect() {
             return self.failed(format_args!("cannot be reached: {}", root_cause(error)));
         }
-        self.failed(format_args!("broke off: {}{caveat}", root_cause(error)))
+        self.failed(format_args!("did not finish its answer: {}{caveat}", root_cause(error)))
     }
 
     pub(super) fn failed(&self, how: impl Display) -> Error {

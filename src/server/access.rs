@@ -86,7 +86,7 @@ impl Caller {
         if let Some(id) = draft.proposal.id.as_ref().filter(|id| is_reserved(id)) {
             return self.require(
                 Role::Operate,
-                &format!("the id {id}, whose ending rollbook keeps for its own ids,"),
+                &format!("the id {id}, whose suffix is reserved for rollbook's own ids,"),
             );
         }
         match service.replaced_by(draft).await? {

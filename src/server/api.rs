@@ -35,8 +35,7 @@ use crate::{
 type JsonResult<T> = Result<Json<T>, Error>;
 
 const KEY: &str = "Idempotency-Key";
-const KEY_MEANING: &str =
-    "Used as `id` if the body has none. A key that cannot be an id is hashed into one.";
+const KEY_MEANING: &str = "Used as `id` if the body has none. A key that cannot be an id is hashed into one.";
 const PREFER: &str = "Prefer";
 const PREFER_MEANING: &str = "With `wait=SECONDS` the answer has `state`, and comes once the run has ended, \
     is paused or needs a person, or after that time. The longest wait is an hour.";

@@ -188,7 +188,7 @@ impl Server {
             never = Box::pin(retention::sweep_copies_forever(&app.service)) => never,
             never = Box::pin(reloader.reload_on_hangup()) => never,
         };
-        tracing::info!("stopping; requests under way are awaited, and commands go on");
+        tracing::info!("stopping; waiting for requests under way, and leaving commands running");
         if result.is_ok() {
             tokio::select! {
                 () = app.supervisor.shut_down() => {}

@@ -57,7 +57,7 @@ pub struct ApiRequest {
 impl ApiRequest {
     /// The caller of a route that needs a token.
     pub fn caller(&self) -> Result<&Caller, Error> {
-        self.caller.as_ref().ok_or_else(|| Error::Forbidden("the request bears no token".into()))
+        self.caller.as_ref().ok_or_else(|| Error::Forbidden("the request has no token".into()))
     }
 
     /// The caller's name, for the history.

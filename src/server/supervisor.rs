@@ -217,7 +217,7 @@ impl Supervisor {
             _ if self.shutdown.is_cancelled() || self.stop.is_cancelled() => return,
             Error::Engine(runtime::Error::Store(StoreError::Driven { .. })) => return,
             Error::Engine(runtime::Error::Store(StoreError::Fenced(_))) => {
-                return tracing::info!(%run, "the lease has ended, so the run is any server's to take");
+                return tracing::info!(%run, "the lease has ended, so any server may take the run over");
             }
             Error::Engine(runtime::Error::Store(StoreError::Unreachable(_) | StoreError::Conflict(_))) => {
                 tracing::warn!(%run, "{error}; still trying");

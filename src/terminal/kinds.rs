@@ -49,8 +49,8 @@ pub fn destruction(KindPlans { groups, node_groups, instance_groups, syncs }: &K
     let mut destroyed = lines(groups.iter().flat_map(|group| &group.difference.remove));
     destroyed += &lines(node_groups.iter().flat_map(|group| &group.changes));
     destroyed += &lines(instance_groups.iter().flat_map(|group| &group.status.changes));
-    section("Is destroyed", destroyed)
-        + &section("Is removed from the target", lines(syncs.iter().flat_map(|sync| &sync.remove)))
+    section("Will be destroyed", destroyed)
+        + &section("Will be removed from the target", lines(syncs.iter().flat_map(|sync| &sync.remove)))
         + &section("Left out", lines(instance_groups.iter().flat_map(|group| &group.status.left_out)))
 }
 
@@ -117,11 +117,11 @@ fn group_plan(
         ("remove", &difference.remove),
         ("replace", &difference.replace),
         ("replace if it stays unhealthy", &difference.unhealthy),
-        ("spare, as it runs this engine", difference.spared.as_slice()),
+        ("keep, as rollbook is running on it", difference.spared.as_slice()),
     ]);
     let rows = if rows.trim().is_empty() { "  nothing to do\n".into() } else { rows };
     section(&format!("Group {}", sanitize(name)), budget + &super::plan::waves(waves) + &rows)
-        + &section("No run accounts for", lines(unaccounted))
+        + &section("Has the group's tag, but no run created it", lines(unaccounted))
 }
 
 fn node_group_plan(NodeGroupPlan { status, changes }: &NodeGroupPlan) -> String {
@@ -134,6 +134,7 @@ fn instance_group_plan(InstanceGroupPlan { status, origins, warnings, .. }: &Ins
 }
 
 fn sync_plan(SyncPlan { name, add, remove, in_step, unaccounted }: &SyncPlan) -> String {
-    let rows = actions(&[("add", add), ("remove", remove), ("leave, as it is not this sync's", unaccounted)]);
-    section(&format!("Sync {}", sanitize(name)), format!("  {in_step} in step\n{rows}"))
+    let rows =
+        actions(&[("add", add), ("remove", remove), ("keep, as this sync does not own it", unaccounted)]);
+    section(&format!("Sync {}", sanitize(name)), format!("  {in_step} up to date\n{rows}"))
 }

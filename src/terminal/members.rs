@@ -9,9 +9,9 @@ pub fn render(records: &[MemberRecord], query: &MemberQuery, now: Time) -> Strin
     if records.is_empty() {
         let nobody = match (query.out, query.failed) {
             (false, false) if query.scope.is_some() => "No member is known in that scope.",
-            (true, false) => "No member is out.",
+            (true, false) => "No member is out of service.",
             (false, true) => "No member's last change has failed.",
-            (true, true) => "No member is out after a change that failed.",
+            (true, true) => "No member is out of service after a change that failed.",
             (false, false) => "No run has changed a member yet.",
         };
         return nobody.into();

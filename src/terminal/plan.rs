@@ -87,7 +87,11 @@ pub fn destruction(plan: &Plan) -> String {
     let text = kinds::destruction(&plan.kinds)
         + &section("Warnings", lines(&plan.warnings))
         + &section("Blockers", lines(&plan.blockers));
-    if text.is_empty() { "It owns nothing.".into() } else { text.trim_start().into() }
+    if text.is_empty() {
+        "It owns nothing, so there is nothing to destroy.".into()
+    } else {
+        text.trim_start().into()
+    }
 }
 
 /// The row for one step of a rollback: the step, and why it stays if it cannot be undone.
@@ -99,6 +103,7 @@ pub fn rollback(plan: &RollbackPlan) -> String {
     let rows = |is_undone: bool| {
         columns("  ", plan.steps.iter().filter(|step| step.stays.is_none() == is_undone).map(reversal))
     };
-    let text = section("Is undone, in this order", rows(true)) + &section("Stays as it is", rows(false));
+    let text =
+        section("Will be undone, in this order", rows(true)) + &section("Will not be undone", rows(false));
     if text.is_empty() { "The run has changed nothing.".into() } else { text.trim_start().into() }
 }

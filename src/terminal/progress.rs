@@ -105,7 +105,10 @@ impl Progress {
         let Ok(mut offered) = self.offered.lock() else { return };
         let earlier = offered.insert(id.to_owned(), commands.to_vec());
         if self.display.stay && !commands.is_empty() && earlier.as_deref() != Some(commands) {
-            self.remark(&format!("To move it on, in another terminal:\n    {}", commands.join("\n    or ")));
+            self.remark(&format!(
+                "To continue, type in another terminal:\n    {}",
+                commands.join("\n    or ")
+            ));
         }
     }
 

@@ -37,7 +37,7 @@ pub fn render(found: &Rehearsal) -> String {
             lines(found.bad_release.as_ref().map(bad_release)),
         ),
         section("If a step fails", columns("  ", failures)),
-        section("If the power goes during a step", power_cut),
+        section("If the power fails during a step", power_cut),
         section("Under random crashes and failures", storms(&found.storms, found.seed)),
         section("Assumed", lines(&found.assumptions)),
     ]
@@ -56,8 +56,8 @@ fn outline(found: &Rehearsal) -> Vec<[String; 2]> {
     });
     let basis = match found.earlier_runs {
         0 => "on assumed times".into(),
-        1 => "going by 1 earlier run".into(),
-        runs => format!("going by {runs} earlier runs"),
+        1 => "based on 1 earlier run".into(),
+        runs => format!("based on {runs} earlier runs"),
     };
     let windows = (found.window_wait.as_millis() > 0)
         .then(|| format!("; {} of that waiting for windows", found.window_wait.rounded()));
@@ -90,7 +90,7 @@ fn failure_outlook(failure: &FailureOutlook) -> String {
     let course = match failure.state {
         State::Waiting | State::Paused => "waits for a person",
         State::RolledBack => "is rolled back",
-        State::Succeeded => "goes on to its end",
+        State::Succeeded => "continues to its end",
         State::Failed | State::Cancelled => "fails",
         _ => "keeps trying",
     };

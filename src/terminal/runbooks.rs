@@ -7,7 +7,9 @@ use crate::operations::Runbook;
 
 pub fn list(runbooks: &[Runbook]) -> String {
     if runbooks.is_empty() {
-        return "The server offers this token no runbook. `rollbook serve --runbooks DIR` offers those in a folder.".into();
+        return "The server has no runbooks for this token. `rollbook serve --runbooks DIR` offers those \
+         in a folder."
+            .into();
     }
     let row = |Param { name, default, description, rule }: &Param| {
         let default = default.as_ref().map_or("required".into(), |default| format!("default: {default}"));

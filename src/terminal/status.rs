@@ -189,14 +189,14 @@ pub fn outcome(status: &Status, now: Time) -> String {
     };
     let waived =
         status.guards.iter().filter(is_waived).map(|guard| format!("{}: {}", guard.name, guard.note));
-    let waived = section("Guards that were waived, and not good again by the end", lines(waived));
+    let waived = section("Guards that were waived, and had not recovered by the end", lines(waived));
     [headline(status), kinds, waived, waits(status, now), members(&left, now), in_force(status, now)].concat()
 }
 
 pub fn render(status: &Status, now: Time) -> String {
     let summary = &status.summary;
     let created = summary.created.with_timezone(&Local).format("%F %T");
-    let driver = status.driver.as_ref().map(|driver| format!(", driven by {driver}")).unwrap_or_default();
+    let driver = status.driver.as_ref().map(|driver| format!(", being run by {driver}")).unwrap_or_default();
     let (kind, name, quiet) = (&summary.kind, sanitize(&status.name), age(summary.updated, now));
     let about = format!("{kind} {name}, created {created}{driver}; event {} was {quiet} ago\n", status.seq);
 
@@ -210,11 +210,14 @@ pub fn render(status: &Status, now: Time) -> String {
         about,
         waves_and_guards(status, now),
         kinds::status(&status.kinds),
-        section("Asked for, and not yet read by the run's engine", lines(&status.unread)),
+        section("Requested, but not yet read by a rollbook process", lines(&status.unread)),
         waits(status, now),
         members(&status.members, now),
         in_force(status, now),
-        section("Not accounted for", table(&status.unaccounted, |_| true, |id| [id.clone()])),
+        section(
+            "Found, but not created by this group or sync",
+            table(&status.unaccounted, |_| true, |id| [id.clone()]),
+        ),
         section("Steps", table(&status.steps, |step| is_notable(step.state), step)),
         section("Under way", table(&status.activity, |_| true, activity)),
     ]

@@ -22,14 +22,14 @@ pub fn checked(checked: &Checked) -> String {
             format!("{folder} has {replayed}. Use it in place of the original, which is unchanged.")
         }
         None if !findings.is_usable() => {
-            "The store is damaged, and was left as it is. Restore a backup, or copy all that \
-            is whole to a new store with: rollbook store check --salvage DIR"
+            "The store is damaged, and was left as it is. Restore a backup, or copy the intact parts to \
+             a new store with: rollbook store check --salvage DIR"
                 .into()
         }
         None if !unreadable.is_empty() => {
             format!("{} cannot be read. Replayed {replayed}.", runs(unreadable.len()))
         }
-        None if !findings.damage.is_empty() => format!("The damage is mended. Replayed {replayed}."),
+        None if !findings.damage.is_empty() => format!("The damage is repaired. Replayed {replayed}."),
         None if findings.segments > 0 => {
             let size = HumanBytes(findings.bytes);
             format!("The store is sound. Read {size} of log, and replayed {replayed}.")
@@ -75,7 +75,7 @@ pub fn pruning(pruning: &Pruning, age: Period) -> String {
     let mut verdict = format!("{} {}.", if *dry_run { "Would prune" } else { "Pruned" }, runs(pruned.len()));
     for Trimmed { run, events } in trimmed {
         let verb = if *dry_run { "Would drop" } else { "Dropped" };
-        verdict += &format!(" {verb} the {events} oldest events of {run}, which goes on.");
+        verdict += &format!(" {verb} the {events} oldest events of {run}, which has not ended.");
     }
     if *recent > 0 {
         verdict += &format!(" Kept {} that ended within {age} (see --older-than).", runs(*recent));

@@ -200,7 +200,7 @@ fn signals_and_fleet_locks_cross_servers_and_a_clean_shutdown_hands_over_at_once
     std::fs::remove_dir_all(bed.path("moved")).unwrap();
     one.server.stop().omits(PASSWORD);
     two.server.process().await_words("the run is left to a process that has it");
-    until("the run to be left alone", || two.server.api().get("runs/third").body.contains("leaves it alone"));
+    until("the run to be left alone", || two.server.api().get("runs/third").body.contains("does not run it"));
     bed.set_env("ROLLBOOK_STORE", &database.url(""));
     bed.ok("approve third");
     bed.ok("resume third --detach --dir .");

@@ -218,7 +218,7 @@ fn plan_and_status_name_an_instance_with_the_groups_tag_that_no_run_made() {
         json!({"rollbook.group": "job", "rollbook.hash": bed.instance_fields("/tags/rollbook.hash")}),
     );
     bed.plant("theirs", json!({"rollbook.group": "other"}));
-    bed.ok("plan job.yaml").says("No run accounts for").says("stray").omits("theirs");
+    bed.ok("plan job.yaml").says("Has the group's tag, but no run created it").says("stray").omits("theirs");
     bed.ok("run job.yaml --set size=2");
     assert_eq!(bed.status("job")["unaccounted"], json!(["stray"]));
     bed.saw("");

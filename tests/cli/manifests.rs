@@ -27,7 +27,7 @@ fn each_group_of_a_file_or_a_list_is_a_definition_whatever_their_order() {
         bed.exits(2, &format!("submit {file}")).says("there is no provider named `big`");
         bed.exits(2, &format!("validate {file} --set zone=x"))
             .says("no resource in this file has a setting `zone`");
-        bed.exits(2, &format!("submit {file} --with big.yaml --id one")).says("give no --id");
+        bed.exits(2, &format!("submit {file} --with big.yaml --id one")).says("leave out --id");
     }
     assert_eq!(column(&bed.json("submit list.yaml --with big.yaml"), "id"), ["a-nodegroup", "b-nodegroup"]);
     bed.write("twice.yaml", &[&*documents[1], &documents[1]].join("\n---\n"));

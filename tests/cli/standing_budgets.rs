@@ -236,7 +236,7 @@ fn askers_for_whom_there_is_room_all_get_their_permits_without_wait() {
 fn only_members_that_are_missing_can_be_confirmed_gone() {
     let bed = guarded("members: {run: cat listed}");
     bed.write("listed", "a\n");
-    bed.exits(2, "skip db-budget --member a").says("is not missing a");
+    bed.exits(2, "skip db-budget --member a").says("a is not missing from budget");
     bed.ok("skip db-budget --member b");
     bed.ok("skip db-budget --member c");
     bed.ok("permit acquire a");

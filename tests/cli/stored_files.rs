@@ -62,7 +62,7 @@ fn a_run_and_its_rollback_use_the_scripts_that_were_submitted() {
     check_out(&bed, "ci", GATED, "edited");
     bed.exits(2, "run ci/job.yaml --id r").says("exists with another definition");
     bed.exits(2, "resume r --dir ci").says("takes no --dir");
-    bed.exits(2, "run ci/job.yaml --dir ci").says("give no --dir");
+    bed.exits(2, "run ci/job.yaml --dir ci").says("leave out --dir");
     remove_folder(&bed, "ci");
     bed.ok("approve r");
     bed.ok("resume r");

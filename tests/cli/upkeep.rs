@@ -143,7 +143,7 @@ fn a_check_rebuilds_a_damaged_index_and_mends_a_seal() {
     bed.write("store/index/conf", "not what sled wrote there");
     bed.ok("store check").says("was rebuilt").omits("panicked");
     damage(&bed, "RBok");
-    bed.exits(4, "store check").says("00000001.log at offset").says("mended");
+    bed.exits(4, "store check").says("00000001.log at offset").says("The damage is repaired");
     assert_eq!(bed.json("store check"), sound);
     assert_eq!(bed.ok("history job").stdout, history);
 }

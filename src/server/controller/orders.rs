@@ -30,7 +30,7 @@ impl Worker {
             let id = &run.info.id;
             if run.is_paused {
                 let message = format!(
-                    "run {id} is paused, and {} waits for it. To go on: rollbook resume {id}",
+                    "run {id} is paused, and {} waits for it. Continue with: rollbook resume {id}",
                     now.request()
                 );
                 return Ok(Outcome::Stands(Standing::new(Phase::Waiting, message)));
@@ -121,7 +121,7 @@ impl Worker {
             Some(Err(cause)) => return Ok(Outcome::Stands(Standing::new(Phase::Blocked, cause))),
             None => {
                 return Ok(Outcome::Stands(
-                    self.stopped(order, "has ended, because a person had it converge once"),
+                    self.stopped(order, "has ended, because a person ran it with --once"),
                 ));
             }
         };
@@ -136,7 +136,7 @@ impl Worker {
             }
             () if order.mends >= MENDS_IN_A_ROW => self.stopped(
                 order,
-                &format!("was the last of {} in a row, and this still differs: {drift}", order.mends),
+                &format!("was the last of {} repairs in a row, and this still differs: {drift}", order.mends),
             ),
             () => return self.order(now, inputs, draft, found.ends_instances, order.mends + 1).await,
         }))
@@ -185,8 +185,8 @@ impl Worker {
         let turn = if needs_turn && !has_turn { Some(controller.read_turn().await?) } else { None };
         if let Some((turn, holder)) = turn.as_ref().and_then(|turn| Some((turn, turn.holder.as_ref()?))) {
             let message = format!(
-                "a change that groups share replaces instances in one at a time, and has yet to succeed in {holder}. \
-                 To go ahead without that, run: {}",
+                "a change that several groups share is rolled out to one group at a time, and has not \
+                 yet succeeded in {holder}. To go ahead without waiting, run: {}",
                 self.rerun_command()
             );
             return Ok(Outcome::StandsUntil(

@@ -112,7 +112,10 @@ impl Worker {
         }
         let is_destroying = now.own_order().is_some_and(|order| order.inputs.destroys);
         if now.is_deleted() && !is_destroying && self.goes_with_its_type(&now.object).await? {
-            tracing::warn!("{} goes with its CustomResourceDefinition; nothing is destroyed", self.key);
+            tracing::warn!(
+                "{} is being deleted with its CustomResourceDefinition; nothing is destroyed",
+                self.key
+            );
             self.set_finalizer(&now.object, false).await?;
             return Ok(Outcome::Changed);
         }
@@ -134,7 +137,7 @@ impl Worker {
             (_, Some(run)) if draft.submission.definition.body.loops() && !has_work_of(run, draft) => {
                 Standing::new(
                     Phase::Reconciling,
-                    format!("run {} has yet to take this definition up", run.info.id),
+                    format!("run {} has not switched to this definition yet", run.info.id),
                 )
             }
             (None, Some(run)) => Standing::of_run(self.key.kind, run, inputs.destroys),

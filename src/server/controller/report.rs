@@ -71,7 +71,9 @@ impl Standing {
         let describe =
             |Wait { reason, fix, .. }: &Wait| format!("{}. Next: {fix}", reason.trim_end_matches('.'));
         let mut lines = Vec::from_iter(waits.iter().take(WAITS_IN_STATUS).map(describe));
-        lines.extend((waits.len() > WAITS_IN_STATUS).then(|| format!("`rollbook status {id}` has the rest")));
+        lines.extend(
+            (waits.len() > WAITS_IN_STATUS).then(|| format!("`rollbook status {id}` shows the rest")),
+        );
         Self::new(Phase::Waiting, format!("run {id} waits: {}", lines.join("; ")))
     }
 

@@ -62,7 +62,7 @@ fn a_member_that_needs_nothing_still_counts_against_the_budget() {
     bed.touch("a.version");
     bed.touch("a.down");
     let engine = bed.spawn("run job.yaml --wait");
-    engine.await_words("To move it on, in another terminal:");
+    engine.await_words("To continue, type in another terminal:");
     assert_eq!(bed.ledger().members("drain"), "");
     bed.remove("a.down");
     engine.exits(0);

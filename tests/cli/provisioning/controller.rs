@@ -248,7 +248,7 @@ fn the_defaults_bind_every_group_and_only_a_groups_own_deletion_destroys_it() {
         "patch ig {second} --subresource status --type merge -p '{{\"status\": {{\"conditions\": []}}}}'"
     ));
     fleet.kubectl(&format!("annotate ig {second} team=shop"));
-    await_one(second, "Queued", &format!("has yet to succeed in InstanceGroup shop/{first}"));
+    await_one(second, "Queued", &format!("has not yet succeeded in InstanceGroup shop/{first}"));
     assert_eq!(fleet.runs().matches(',').count(), 2);
     fleet.follow_message(&stopped);
     until("the new image", || fleet.images() == [1, 1]);

@@ -94,7 +94,7 @@ fn a_run_is_started_answered_and_rolled_back_alike() {
         bed.ok("skip r --member b");
         assert_eq!(bed.exits(5, "resume r --json").json()["members"][1]["state"], "skipped");
         assert_eq!(bed.json("release r --member b --forget")["finished"], true);
-        bed.ok("rollback r --yes").says("Is undone");
+        bed.ok("rollback r --yes").says("Will be undone");
         bed.exits(1, "resume r").says("rolled-back");
     });
 }
@@ -122,7 +122,7 @@ fn a_sync_converges_once_and_is_destroyed_alike() {
             bed.source("a");
             bed.ok("run job.yaml --once");
             assert_eq!(bed.records(), "a");
-            bed.exits(2, "destroy job.yaml").says("Is removed from the target").says("--yes");
+            bed.exits(2, "destroy job.yaml").says("Will be removed from the target").says("--yes");
             bed.ok("destroy job.yaml --yes");
             assert_eq!(bed.records(), "");
         },
@@ -191,7 +191,7 @@ fn an_interrupt_leaves_the_run_to_the_server() {
     let server = bed.serve("");
     let running = bed.spawn_until(&server.remote("run job.yaml"), "one");
     running.signal(Signal::INT);
-    running.exits(130).says("goes on at the server");
+    running.exits(130).says("continues on the server");
     bed.unstall("one");
     bed.await_state("job", "succeeded");
 }

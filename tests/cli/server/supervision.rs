@@ -164,7 +164,7 @@ fn resume_has_the_server_look_again_for_a_folder_that_was_missing() {
     bed.ok("submit here/job.yaml");
     std::fs::rename(bed.path("here"), bed.path("away")).unwrap();
     let server = bed.serve("");
-    bed.exits(3, &server.remote("wait job")).says("leaves it alone");
+    bed.exits(3, &server.remote("wait job")).says("does not run it");
     std::fs::rename(bed.path("away"), bed.path("here")).unwrap();
     bed.ok(&server.remote("resume job"));
     bed.saw("one");
@@ -230,7 +230,7 @@ fn a_server_that_is_told_to_stop_waits_for_the_requests_under_way_and_sends_no_m
     bed.ok(&server.remote("submit job.yaml"));
     until("the first request", || !web.requests().is_empty());
     server.process().signal(Signal::TERM);
-    server.process().await_words("requests under way are awaited");
+    server.process().await_words("waiting for requests under way");
     drop(answer);
     bed.await_state("job", "interrupted");
     web.saw("POST /one");
@@ -250,7 +250,7 @@ fn a_run_whose_folder_the_server_lacks_is_left_to_a_retried_job() {
     let status = bed.await_status("r", "the server to let go", |status| !status.is_driven());
     assert_eq!(status["seq"], before);
     bed.ok(&server.remote("approve r"));
-    bed.exits(3, &server.remote("wait r")).says("so a server there leaves it alone");
+    bed.exits(3, &server.remote("wait r")).says("so a server there does not run it");
     bed.ok("run second/job.yaml --id r");
     bed.saw("before, after");
 }
