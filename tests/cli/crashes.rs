@@ -11,7 +11,7 @@ use crate::harness::*;
 fn assert_interrupted(bed: &Bed) {
     let status = bed.status("job");
     assert_eq!(status.state(), "interrupted");
-    status.waits_for("no engine");
+    status.waits_for("no rollbook process");
     assert!(status["activity"][0].is_object(), "{:#}", *status);
 }
 

@@ -65,7 +65,7 @@ fn status_shows_a_cancel_that_nothing_has_acted_on() {
     cancel.exits(0);
     bed.ok("status job")
         .says("(cancelling)")
-        .says("it has been cancelled, and no engine has acted on that yet");
+        .says("it has been cancelled, but no rollbook process is running it");
 }
 
 #[test]

@@ -284,7 +284,7 @@ fn a_destroy_cannot_be_rolled_back() {
     let bed = Bed::grown(json!({}));
     bed.spoil("drain i01");
     bed.exits(3, "destroy job.yaml --yes --set image=v2");
-    bed.exits(2, "rollback job --yes").says("nothing that has an undo");
+    bed.exits(2, "rollback job --yes").says("has nothing to roll back");
 }
 
 #[test]

@@ -81,7 +81,7 @@ fn a_guard_that_is_bad_from_the_start_is_waived_only_until_it_is_good() {
         bed.json("plan job.yaml")["blockers"],
         json!(["guard smoke is bad: exit status 1: errors 20%"])
     );
-    bed.exits(3, "run job.yaml --id job").says("has yet to begin its changes");
+    bed.exits(3, "run job.yaml --id job").says("has not begun its changes");
     bed.exits(3, "resume job");
     bed.saw("");
     bed.ok("approve job");

@@ -79,7 +79,7 @@ fn a_run_under_permit_run_shares_its_permits() {
     bed.ok(&format!("permit run a -- {} run job.yaml --only a", env!("CARGO_BIN_EXE_rollbook")));
     bed.saw("drain a, patch a, enable a");
     bed.exits(1, &format!("permit run a -- {} run job.yaml --only b", env!("CARGO_BIN_EXE_rollbook")))
-        .says("would never end");
+        .says("That is a deadlock");
     bed.saw("drain a, patch a, enable a");
 }
 
@@ -115,7 +115,7 @@ fn a_wait_of_the_command_for_its_own_permits_fails_at_once() {
     let (bed, rollbook) = (Bed::roll("members: [b]"), env!("CARGO_BIN_EXE_rollbook"));
     bed.write("db.yaml", "kind: budget\nname: db\nmembers: [a, b]");
     bed.ok("submit db.yaml");
-    bed.exits(1, &format!("permit run a -- {rollbook} run job.yaml")).says("would never end");
+    bed.exits(1, &format!("permit run a -- {rollbook} run job.yaml")).says("That is a deadlock");
     bed.ok("permit release a");
 
     bed.write_roll("job.yaml", "members: [a]");
@@ -124,7 +124,7 @@ fn a_wait_of_the_command_for_its_own_permits_fails_at_once() {
     let holder_of_the_lock = bed.spawn("run job.yaml");
     holder_of_the_lock.await_words("must wait");
     bed.unstall("play");
-    holder_of_the_lock.exits(1).says("would never end");
+    holder_of_the_lock.exits(1).says("That is a deadlock");
     command.exits(0);
 }
 

@@ -72,7 +72,7 @@ fn with_more_down_than_the_budget_allows_nobody_is_taken_until_a_person_accepts_
     let bed = gated("[a, b, c]", IS_UP, "");
     ["b.down", "c.down"].iter().for_each(|file| bed.touch(file));
     assert!(bed.json("plan job.yaml")["blockers"].to_string().contains("b, c"));
-    bed.exits(3, "run job.yaml").says("they may be serving").says("after_update");
+    bed.exits(3, "run job.yaml").says("they may still be serving").says("after_update");
     bed.saw("");
     bed.ok("approve job --member c");
     bed.ok("resume job");
@@ -95,7 +95,7 @@ fn an_approval_covers_only_the_members_that_it_named() {
     bed.exits(3, "run job.yaml");
     bed.ok("approve job");
     ["a.down", "d.down"].iter().for_each(|file| bed.touch(file));
-    bed.exits(3, "resume job").says("Take a, d all the same?");
+    bed.exits(3, "resume job").says("Take a, d out of service anyway?");
     bed.saw("patch b, patch c");
 }
 

@@ -57,7 +57,7 @@ fn a_rollback_never_returns_to_the_spec_of_another_environment() {
     bed.exits(3, "run prod/web.yaml --id second --set image=v2");
     bed.ok("approve second");
     bed.ok("resume second");
-    bed.exits(2, "rollback second --yes").says("nothing that has an undo");
+    bed.exits(2, "rollback second --yes").says("has nothing to roll back");
     assert_eq!((images(&bed, "prod"), images(&bed, "staging")), ("v2 v2 v2".into(), "experimental".into()));
 }
 

@@ -25,13 +25,13 @@ fn left_drained(fields: &str) -> Bed {
 fn a_run_waits_for_a_member_that_another_definition_has_out_and_names_the_holder() {
     let bed = two("members: [a, b]", "members: [b, a]");
     let first = bed.spawn_until("run job.yaml --id first", "patch a");
-    assert!(bed.json("plan other.yaml").to_string().contains("run first has a out since"));
+    assert!(bed.json("plan other.yaml").to_string().contains("run first has a out of service since"));
     let second = bed.spawn("run other.yaml --id second");
     second.await_words("must wait");
-    let status =
-        bed.await_status("second", "the wait", |status| status.mentions("run first has a out since"));
+    let status = bed
+        .await_status("second", "the wait", |status| status.mentions("run first has a out of service since"));
     assert_eq!(status.state(), "running");
-    bed.ok("list").says("run first has a out since");
+    bed.ok("list").says("run first has a out of service since");
     bed.saw("drain a, patch a");
     bed.unstall("patch a");
     first.exits(0);
@@ -83,7 +83,7 @@ fn a_run_that_waits_for_a_holder_who_needs_a_person_exits_3() {
     bed.write_roll("wide.yaml", "members: [a, b]");
     bed.spoil("patch a");
     bed.exits(3, "run job.yaml --id stuck");
-    bed.exits(3, "run wide.yaml").says("run stuck has a out since");
+    bed.exits(3, "run wide.yaml").says("run stuck has a out of service since");
     bed.exits(3, "run other.yaml").says("the budget of run stuck");
     bed.saw("drain a, patch a");
 }
@@ -213,7 +213,7 @@ fn a_wait_that_would_never_end_fails_at_once() {
     bed.unstall("hold a");
     left.await_words("must wait");
     bed.unstall("hold b");
-    right.exits(1).says("would never end");
+    right.exits(1).says("That is a deadlock");
     left.exits(0);
     bed.saw("hold a, hold b, left b");
 }
@@ -254,7 +254,7 @@ fn plan_warns_of_two_ids_with_one_address() {
 fn a_group_waits_for_an_instance_that_a_person_has_out() {
     let bed = Bed::grown(json!({}));
     bed.ok("permit acquire i01");
-    bed.exits(3, "run job.yaml --set image=v2").says("has i01 out by hand");
+    bed.exits(3, "run job.yaml --set image=v2").says("has i01 out of service for work by hand");
     assert_eq!(bed.ledger().members("destroy"), "");
     bed.ok("permit release i01");
     bed.ok("resume --all");
@@ -269,7 +269,7 @@ fn a_member_that_a_listing_hides_while_another_has_it_out_still_counts_and_has_i
     bed.ok("permit acquire b");
     bed.write("listed", "a\nc\n");
     bed.ok("approve job");
-    bed.exits(3, "resume job").says("has b out by hand");
+    bed.exits(3, "resume job").says("has b out of service for work by hand");
     assert_eq!(bed.ledger().members("patch"), "a");
     bed.write("listed", "a\nb\nc\n");
     bed.ok("permit release b");

@@ -272,7 +272,7 @@ fn a_rehearsal_says_that_it_must_wait_for_a_member_that_is_out() {
 fn a_forgotten_scope_and_a_mistyped_id_get_a_warning() {
     let bed = guarded("members: [a, b, c]\nscope: pg");
     bed.ok("plan job.yaml").says("add `scope: pg`");
-    bed.ok("run job.yaml").says("budget db does not bind this run");
+    bed.ok("run job.yaml").says("budget db does not apply to this run");
     bed.ok("permit acquire a --scope gp").says("no standing budget has `a`");
     bed.ok("permit acquire a --scope pg").omits("warning");
 }

@@ -275,9 +275,9 @@ impl Trial {
             *tried += 1;
             let is_in_anothers_way = [
                 "waits for a fleet that this run holds",
-                "roll that one back first",
+                "roll back that run first",
                 "was submitted later",
-                "would never end",
+                "That is a deadlock",
             ];
             let is_told_to = has_skipped && wait.reason.contains("cancel this run");
             if *tried > 1

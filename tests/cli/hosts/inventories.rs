@@ -138,7 +138,7 @@ fn where_defines_the_fleet_and_limit_only_narrows_what_is_changed() {
         bed.touch("w4.down");
         bed.ok("plan job.yaml").says("Blockers\n  none");
         bed.touch("d1.down");
-        bed.ok("plan job.yaml").says("those that are down use up max_unavailable of 1: d1");
+        bed.ok("plan job.yaml").says("members that are down use up max_unavailable of 1: d1");
         bed.remove("d1.down");
         bed.ok("run job.yaml");
         assert_eq!(bed.ledger().members("patch"), "w2 w3");

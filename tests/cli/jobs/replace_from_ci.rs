@@ -43,7 +43,7 @@ fn a_retried_job_finds_the_servers_of_creates_that_were_cut_short_or_timed_out()
     let guide = killed_halfway();
     let strays = guide.status("web-101")["unaccounted"].to_string();
     assert!(strays.contains("srv-06") && !strays.contains("srv-01"), "{strays}");
-    let shown = ["create: timed out after 10s; looking for what came of it", "every server runs app-2"];
+    let shown = ["create: timed out after 10s; checking whether it took effect", "every server runs app-2"];
     guide.enter(0, "./deploy 101 app-2", &shown);
     guide.enter(0, "./deploy 101 app-2", &["web-101 succeeded"]).omits("started");
     assert_cloud(&guide, "app-2", 12);

@@ -18,7 +18,7 @@ fn four_members_stay_up_whoever_asks() {
     let certs = guide.begin("rollbook run restart.yaml --id certs");
     certs.await_words("budget etcd has no room");
     guide.enter(0, "rollbook members --out", &["under way"]);
-    guide.enter(0, "rollbook status certs", &["run kernel has etcd-1 out since"]);
+    guide.enter(0, "rollbook status certs", &["run kernel has etcd-1 out of service since"]);
     guide.remove("slow");
     kernel.exits(0);
     certs.exits(0);

@@ -62,7 +62,7 @@ fn a_node_whose_instance_is_not_in_this_account_does_not_count_as_terminated() {
             "aws:///us-east-1a/i-0123456789abcdef0",
             "EC2 knows no instance i-0123456789abcdef0 in account",
         ),
-        ("other-cloud", "gce://shop/zone/i-1", "is no EC2 instance"),
+        ("other-cloud", "gce://shop/zone/i-1", "is not an EC2 instance"),
     ] {
         let cloud = Cloud::new();
         pool(name, &cloud, &[id.into()]).exits(3, "run job.yaml").says(cause);
@@ -76,7 +76,7 @@ fn a_fargate_node_is_a_blocker_and_is_not_drained() {
     let cloud = Cloud::new();
     let pool = pool("fargate", &cloud, &["aws:///eu-west-1a/0a1b2c/fargate-ip-10-0-1-7.internal".into()]);
     pool.create([pool.pod("web-1", 1)]);
-    assert!(pool.blockers()[0].contains("cannot terminate a node that is no EC2 instance: fargate-1"));
+    assert!(pool.blockers()[0].contains("cannot terminate a node that is not an EC2 instance: fargate-1"));
     pool.exits(3, "run job.yaml").says("compute-type!=fargate");
     assert!(pool.ever_cordoned().is_empty() && pool.evictions().is_empty());
 }

@@ -149,7 +149,7 @@ fn rolling_an_update_back_brings_back_the_image_and_keeps_what_the_first_run_mad
     account.edit(json!({"spec": {"eks": {"maxSize": 9}}}));
     let writes = account.writes_of("run web.yaml --id second");
     assert_eq!([&writes[0], writes.last().unwrap()], ["DeleteWarmPool", "PutWarmPool"]);
-    account.exits(2, "rollback first --yes").says("roll that one back first");
+    account.exits(2, "rollback first --yes").says("roll back that run first");
 
     let plan = account.json("rollback second --plan");
     let undone = ["warm-pool", "scaling-group", "launch-template", "restore", "empty-warm-pool"];

@@ -74,7 +74,7 @@ fn a_faulty_request_is_a_problem_that_names_the_place() {
         (api.post("destroy", &proposal("s", NAP)), 400, "owns nothing"),
         (api.call("POST", "runs", "kind: workflow").unwrap(), 400, "JSON object"),
         (api.post("runs/r/cancel", &json!({"member": "a"})), 400, "takes no `member`"),
-        (api.post("runs/r/approve", &json!({})), 409, "no such wait"),
+        (api.post("runs/r/approve", &json!({})), 409, "nothing to approve"),
         (api.get("runs?limit=0"), 400, "limit"),
         (api.get("runs?stat=running"), 400, "stat"),
         (api.get("runs/r?at=noon"), 400, "RFC 3339"),

@@ -108,7 +108,7 @@ impl Describe for GuardEvent {
             Self::Tripped { guard, .. } => format!("guard {guard} has tripped"),
             Self::Waived { guard, .. } => format!("guard {guard} is waived until it is next good"),
             Self::Rejected { guard, .. } => format!("guard {guard} is not waived"),
-            Self::Retried { guard } => format!("guard {guard} starts afresh"),
+            Self::Retried { guard } => format!("guard {guard} is retried"),
         })
     }
 }

@@ -126,7 +126,8 @@ pub fn metric(
             let example = series.first().map(Series::name).filter(|name| name.starts_with('{'));
             let example = example.unwrap_or_else(|| "no labels".into());
             return Err(format!(
-                "no series has a label `{label}` that names a member; the first has {example}. If its values are no ids, give each member its own in a field `{label}`"
+                "no series has a label `{label}` that names a member; the first has {example}. If the \
+                 label's values are not member ids, give each member a field `{label}` with its value"
             ));
         }
         for Subject { member, .. } in subjects.iter().filter(|it| it.stage == SubjectStage::Untouched) {
@@ -183,7 +184,10 @@ fn by_rule(rule: Rule, mut values: Vec<(String, f64)>) -> Result<Judgement, Stri
     };
     values.sort_by(|(_, a), (_, b)| excess(*b).total_cmp(&excess(*a)));
     let Some((name, worst)) = values.first().cloned() else {
-        return Ok(Judgement::new(GuardVerdict::Good, "it has data, and no updated member is warm yet"));
+        return Ok(Judgement::new(
+            GuardVerdict::Good,
+            "it has data, and no updated member has finished its `warm_up` yet",
+        ));
     };
     values.retain(|(_, value)| excess(*value) > 0.0);
     let bound = match (min, max) {

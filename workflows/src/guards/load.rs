@@ -310,7 +310,7 @@ fn comparison(
     let most = if higher_is_better { 100.0 } else { f64::INFINITY };
     let percent = percent.filter(|percent| (0.0..most).contains(percent)).ok_or_else(|| {
         text.span
-            .problem(format!("`{text}` is not a share by which a value can get worse"))
+            .problem(format!("`{text}` is not a percentage by which a value can get worse"))
             .suggest("write it as `20%`")
     })?;
     Ok(Rule::WorseThanRest { margin: percent / 100.0, higher_is_better })

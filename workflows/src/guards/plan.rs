@@ -40,7 +40,7 @@ impl Planner<'_> {
             } else if verdict != GuardVerdict::Good {
                 self.plan
                     .warnings
-                    .push(format!("guard {name} will stop the run, unless the update mends this: {note}"));
+                    .push(format!("guard {name} will stop the run, unless the update fixes this: {note}"));
             }
             self.plan.guards.push(PlannedGuard { name, verdict, value: finding.value, note });
         }

@@ -96,20 +96,22 @@ impl GuardState {
             _ => format!("guard {} is bad: {found}", def.name),
         };
         if let Some(since) = self.asks_since() {
-            let cause = format!("{state}; a person has not let the run go on");
+            let cause = format!("{state}; an operator rejected continuing without it");
             let reject =
                 (Verb::Reject, record(GuardEvent::Rejected { guard: guard(), wait: wait_id(since), cause }));
             let approve = (Verb::Approve, waive(since));
             match verdict {
                 GuardVerdict::NoData => {
                     let reason = format!(
-                        "{state}. Retry to wait for longer, or approve to go on without it until it has data"
+                        "{state}. Retry to wait for longer, or approve to continue \
+                         without this guard until it has data"
                     );
                     report.ask(since, reason, [retry, approve, reject])
                 }
                 _ => {
                     let reason = format!(
-                        "{state}. The run has yet to begin its changes; approve to go on without it until it is good, as for a fix"
+                        "{state}. The run has not begun its changes. If it is meant to fix this, approve \
+                         to continue without this guard until it is good"
                     );
                     report.ask(since, reason, [approve, reject])
                 }

@@ -118,7 +118,8 @@ async fn forgotten_scopes(
         let shared = Vec::from_iter(budget.members.iter().map(|it| &it.id).filter(|id| own.contains(id)));
         if !shared.is_empty() {
             warnings.push(format!(
-                "budget {name} does not bind this run, although it also lists {}; if those are the same machines, add `scope: {scope}`",
+                "budget {name} does not apply to this run, although it also lists {}; if those are the \
+                 same machines, add `scope: {scope}`",
                 some_of(shared.into_iter())
             ));
         }

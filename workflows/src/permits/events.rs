@@ -48,7 +48,7 @@ impl Describe for PermitEvent {
                 news(format!("warning: {}", answer.warnings.join("; ")))
             }
             Self::Answered(answer) => match &answer.verdict {
-                Verdict::Alone => Description::Routine("nobody else has an interest in the members"),
+                Verdict::Alone => Description::Routine("no other run or budget covers the members"),
                 Verdict::Ready => Description::Routine("permits read"),
                 Verdict::Granted { .. } => Description::Routine("permit granted"),
                 Verdict::Wait(obstacle) => news(format!("waiting: {}", obstacle.explain())),
@@ -63,7 +63,7 @@ impl Describe for PermitEvent {
                 news(format!("gave back the permit for {}", some_of(members.iter())))
             }
             Self::Closed {} => Description::Routine("no more permits needed"),
-            Self::Left {} => Description::Routine("members with a hold in force stay out"),
+            Self::Left {} => Description::Routine("members with a hold in force stay out of service"),
         }
     }
 }

@@ -47,7 +47,11 @@ impl Limit {
         let all = || unavailable.iter().chain(&wanted).copied().filter(|id| list.contains(id));
         let counted: BTreeSet<&str> = all().collect();
         if !wanted.is_empty() && counted.len() > self.max_unavailable {
-            let limit = format!("at most {} of its {} members may be out", self.max_unavailable, list.len());
+            let limit = format!(
+                "at most {} of its {} members may be out of service",
+                self.max_unavailable,
+                list.len()
+            );
             return Some(Excess { limit, counted });
         }
         for (position, (field, count)) in self.max_per.iter().enumerate() {
@@ -57,7 +61,7 @@ impl Limit {
                 let counted: BTreeSet<&str> = all().filter(|id| value_of(id) == Some(value)).collect();
                 if counted.len() > most {
                     return Some(Excess {
-                        limit: format!("at most {most} with {field} {value} may be out"),
+                        limit: format!("at most {most} with {field} {value} may be out of service"),
                         counted,
                     });
                 }

@@ -32,10 +32,10 @@ impl HeldPermit<'_> {
         let (id, run, since) = (&self.permit.id, &self.holder.run, moment(&self.permit.since));
         match (&self.permit.state, &self.holder.fleet) {
             (PermitState::Left, _) => {
-                format!("run {run} has ended, and left {id} out with a hold since {since}")
+                format!("run {run} has ended, and left {id} out of service with a hold since {since}")
             }
-            (_, None) => format!("run {run} has {id} out by hand since {since}"),
-            _ => format!("run {run} has {id} out since {since}"),
+            (_, None) => format!("run {run} has {id} out of service for work by hand since {since}"),
+            _ => format!("run {run} has {id} out of service since {since}"),
         }
     }
 
@@ -43,10 +43,10 @@ impl HeldPermit<'_> {
     pub fn cause(&self) -> &'static str {
         match (&self.permit.state, &self.holder.fleet) {
             (PermitState::Command(_), _) => "a command has been started on it",
-            (_, None) => "taken by hand",
+            (_, None) => "taken out of service by hand",
             (PermitState::Working | PermitState::Rechecking, _) => "under way",
             (PermitState::Failed, _) => "it has failed",
-            (PermitState::Stranded, _) => "its run has given it up, with a hold in force",
+            (PermitState::Stranded, _) => "its run has given up on it, with a hold in force",
             (PermitState::Waiting, _) => "it waits for a person",
             (PermitState::HandingBack, _) => "the holds that it inherited are being released",
             (PermitState::Left, _) => "its run has ended, and left a hold in force",

@@ -100,7 +100,8 @@ impl<'a, O: Outside> View<'a, O> {
     /// Why the asker must wait. The holders come first, since a list of runs shows only the start of this.
     fn reason(&self, blockers: &[HeldPermit], limit: Option<&str>) -> String {
         const SHOWN: usize = 5;
-        let more = (blockers.len() > SHOWN).then(|| format!("{} more are out", blockers.len() - SHOWN));
+        let more =
+            (blockers.len() > SHOWN).then(|| format!("{} more are out of service", blockers.len() - SHOWN));
         let holders = blockers.iter().take(SHOWN).map(HeldPermit::describe).chain(more);
         let causes = Vec::from_iter(holders.chain(limit.map(str::to_owned)));
         format!("{} must wait, because {}", self.subject(), causes.join(", and "))
@@ -138,7 +139,7 @@ impl<'a, O: Outside> View<'a, O> {
             let Change { run, time, .. } = parse(&fleet, &text)?;
             if Some(fleet) != holder.fleet && run != holder.run && time > changed {
                 let question = format!(
-                    "run {run} has changed {id} since this run did; should it be rolled back all the same?"
+                    "run {run} has changed {id} since this run did; should it be rolled back anyway?"
                 );
                 return Ok(Some((question, Vec::new())));
             }
@@ -219,7 +220,7 @@ impl<'a, O: Outside> View<'a, O> {
         let cycle = find_cycle(self.request, waiter, self.ledger, self.outside).await?;
         if cycle == Some(Cycle::Deadlock) {
             return Ok(Verdict::Deadlock(format!(
-                "{reason}. That would never end, because the holder waits for this run"
+                "{reason}. That is a deadlock, because the other run waits for this one"
             )));
         }
         let fixes =

@@ -193,9 +193,9 @@ impl Describe for MemberEvent {
             Self::Started { strategy } => match strategy {
                 Strategy::Add => "is being added",
                 Strategy::Remove => "is being removed",
-                Strategy::Surge => "is being replaced, its successor first",
+                Strategy::Surge => "is being replaced; the new instance is created first",
                 Strategy::Swap => "is being replaced",
-                Strategy::Spare => "is only drained, because it runs this engine",
+                Strategy::Spare => "is only drained, because this rollbook process runs on it",
                 Strategy::Label => "is being adopted",
                 Strategy::Prepare => return Description::Routine("started"),
                 Strategy::Update | Strategy::Keep | Strategy::Replace => "started",
@@ -207,7 +207,7 @@ impl Describe for MemberEvent {
             Self::RolledBack {} => "rolled back".into(),
             Self::Failed { error, tolerated: true } => format!("failed, within max_failures: {error}"),
             Self::Failed { error, tolerated: false } => format!("failed: {error}"),
-            Self::Resumed {} => "goes on".into(),
+            Self::Resumed {} => "continues".into(),
             Self::Rechecked {} => return Description::Routine("the budget still has room for it"),
             Self::HandingBack { run } => format!("releasing the holds that run {run} left"),
             Self::HandedBack { error: None } => "the holds that an earlier run left are released".into(),
@@ -215,7 +215,7 @@ impl Describe for MemberEvent {
             Self::Skipped { cause } => format!("skipped: {cause}"),
             Self::Halted {} => return Description::Routine("halted"),
             Self::Assessing {} => return Description::Routine("reading its health"),
-            Self::Assessed { fit: true, cause } => format!("loses its holds: {cause}"),
+            Self::Assessed { fit: true, cause } => format!("has its holds released: {cause}"),
             Self::Assessed { fit: false, cause } => format!("keeps its holds: {cause}"),
         })
     }
@@ -226,7 +226,7 @@ impl Describe for HealthCheckEvent {
         match self {
             Self::Started { .. } => Description::Routine("reading the members' health"),
             Self::Approved { members, .. } => news(format!(
-                "approved although more are down than the budget allows: {}",
+                "approved although more members are down than the budget allows: {}",
                 some_of(members.iter())
             )),
             Self::Read { down, excluded, .. } if !excluded.is_empty() => news(format!(
@@ -278,8 +278,8 @@ impl Describe for WaveEvent {
                 format!("wave {wave} of {of} warms up until {}", moment(until))
             }
             Self::Baking { wave, of, bake } => format!("wave {wave} of {of} bakes for {bake}"),
-            Self::Counting { .. } => return Description::Routine("the bake's clock runs"),
-            Self::Counted { .. } => return Description::Routine("the bake's clock is read"),
+            Self::Counting { .. } => return Description::Routine("bake timer started"),
+            Self::Counted { .. } => return Description::Routine("bake time recorded"),
             Self::Passed { wave, of, is_uncompared: false } => format!("wave {wave} of {of} has passed"),
             Self::Passed { wave, of, .. } => {
                 format!("wave {wave} of {of} has passed, with too few members left to compare it with")

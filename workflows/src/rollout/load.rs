@@ -78,9 +78,10 @@ pub fn max_per(
             .suggest("write a field and a count, as in `{shard: 1}`"));
     }
     let limit = |(field, text): &(Text, Text)| match place.count(text)? {
-        count if is_zero(count) => {
-            Err(text.span.problem("no member could ever be taken").suggest("write `1` or more"))
-        }
+        count if is_zero(count) => Err(text
+            .span
+            .problem("no member could ever be taken out of service")
+            .suggest("write `1` or more")),
         count => Ok((member_field(place, fleet, field)?, count)),
     };
     written.0.iter().map(limit).collect()

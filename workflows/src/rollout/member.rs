@@ -580,7 +580,7 @@ fn assess(graph: &Graph, steps: &Steps, spec: RolloutSpec) -> Decision {
     } else if graph.may_still_be_running(steps) {
         (false, "a step may still be running on it")
     } else if spec.health.is_none() {
-        (false, "it is changed, and there is no health gate to tell whether it is well")
+        (false, "it is changed, and there is no `health` check to tell whether it is healthy")
     } else {
         return Decision::open(MemberEvent::Assessing {}, Intent::Effect, Presence::Urgent);
     };

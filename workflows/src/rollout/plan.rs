@@ -64,7 +64,7 @@ impl Planner<'_> {
         let totals = def.budget.wave_totals(chosen, changed);
         if totals[0] + FEWEST_TO_COMPARE > size {
             self.plan.warnings.extend(def.guards.iter().filter(|guard| guard.compares()).map(|guard| {
-                format!("guard {} can compare no wave, since that needs {FEWEST_TO_COMPARE} members not yet updated", guard.name)
+                format!("guard {} cannot compare any wave, since that needs {FEWEST_TO_COMPARE} members not yet updated", guard.name)
             }));
         }
         let each = Guard::longest_warm_up(&def.guards)
@@ -112,8 +112,11 @@ impl Rollout {
         planner.guards(&spec.def.guards, &changed, at, scope);
         let (order, blocked_by) = self.rehearse_order(spec);
         planner.plan.blockers.extend(blocked_by.map(|limit| match &counted[..] {
-            [] => format!("fleet {fleet} has {} members, so {limit} lets none be taken", self.size),
-            _ => format!("in fleet {fleet}, those that are down use up {limit}: {}", counted.join(", ")),
+            [] => format!(
+                "fleet {fleet} has {} members, so {limit} lets none be taken out of service",
+                self.size
+            ),
+            _ => format!("in fleet {fleet}, members that are down use up {limit}: {}", counted.join(", ")),
         }));
         PlannedRollout {
             rollout: at.step(),

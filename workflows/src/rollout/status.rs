@@ -83,7 +83,8 @@ impl Rollout {
         {
             let question = match self.limits(spec).is_in_canary(&self.queue.counts) {
                 true => format!(
-                    "the canary has passed, but may have needed no change; go on with the other {remaining}, until one is certainly changed?"
+                    "the canary has passed, but may have needed no change; go on with the other \
+                     {remaining}, treating them as canaries until one is certainly changed?"
                 ),
                 false => format!("the canary has passed; go on with the other {remaining}?"),
             };
@@ -237,8 +238,9 @@ impl Rollout {
         }
         let cause = self.queue.seen_down().find_map(|member| member.down.as_deref()).unwrap_or_default();
         let reason = format!(
-            "{down} members are down ({cause}), which is more than {} allows. The check may be broken, and they may \
-             be serving. Take {} all the same? If `health` passes only on updated members, give it `after_update: true`",
+            "{down} members are down ({cause}), which is more than {} allows. If the health check is \
+             broken, they may still be serving. Take {} out of service anyway? If `health` passes only on \
+             updated members, give it `after_update: true`",
             limits.describe(spec, &self.queue, Some(next)),
             some_of(members.iter()),
         );
@@ -250,7 +252,7 @@ impl Rollout {
         if let Some(question) =
             report.ask(since, reason, [(Verb::Approve, approve)].into_iter().chain(check_again))
         {
-            question.approves("these are updated though they seem to be down", members);
+            question.approves("these members are updated although they seem to be down", members);
         }
         true
     }
@@ -278,7 +280,7 @@ impl Rollout {
         let (id, limits) = (member.id(), self.limits(spec));
         let reason = match (member.strategy, member.state) {
             _ if next.is_none() => {
-                format!("{id} is down since its update ({cause}), so the rollout cannot succeed")
+                format!("{id} has been down since its update ({cause}), so the rollout cannot succeed")
             }
             (Strategy::Surge, State::Failed) => {
                 format!(
@@ -291,7 +293,7 @@ impl Rollout {
                 limits.describe(spec, &self.queue, next)
             ),
         };
-        let skip = Decision::record(MemberEvent::Skipped { cause: "a person gave it up".into() });
+        let skip = Decision::record(MemberEvent::Skipped { cause: "an operator skipped it".into() });
         let is_doubted = is_doubting && member.is_doubtful();
         let approve = HealthCheckEvent::Approved { wait: wait_id(since), members: vec![id.to_owned()] };
         let approve = is_doubted.then(|| (Verb::Approve, at_health_check(Decision::record(approve))));
@@ -316,7 +318,8 @@ impl Rollout {
             let members = vec![next.id().to_owned()];
             let approve = Decision::record(HealthCheckEvent::Approved { wait: wait_id(since), members });
             let reason = format!(
-                "others have gone down while {} waited for a person; should it go on all the same?",
+                "other members have gone down while {} waited for a person; should its \
+                 update continue anyway?",
                 next.id()
             );
             if let Some(question) = report.ask(since, reason, [(Verb::Approve, at_health_check(approve))]) {
@@ -324,7 +327,8 @@ impl Rollout {
             }
         } else if limits.max_unavailable + limits.max_surge == 0 && !report.is_muted {
             let limit = limits.describe(spec, &self.queue, None);
-            let reason = format!("the fleet has {} members, so {limit} lets none be taken", self.size);
+            let reason =
+                format!("the fleet has {} members, so {limit} lets none be taken out of service", self.size);
             report.add_wait(since, reason, report.run_commands(&["cancel"]));
         }
     }
@@ -380,8 +384,15 @@ impl MemberState {
             (Some(note), ..) => Some(note.to_string()),
             (_, Some(cause), _) if self.is_health_checked() => Some(format!("down: {cause}")),
             _ if self.state == State::Running => None,
-            _ if self.flags.may_be_unchanged && !self.flags.is_unchanged && spec.def.budget.first_wave(1) > 0 => {
-                Some("no canary: an `if` skipped a change, and the steps that ran may be its checks; `only_if` would tell".into())
+            _ if self.flags.may_be_unchanged
+                && !self.flags.is_unchanged
+                && spec.def.budget.first_wave(1) > 0 =>
+            {
+                Some(
+                    "not counted as a canary: an `if` skipped a step, so it may be unchanged; use \
+                    `only_if` to make that certain"
+                        .into(),
+                )
             }
             (.., Some(created)) if self.strategy == Strategy::Add => Some(format!("it is {}", created.id)),
             (.., Some(created)) => Some(format!("its successor is {}", created.id)),

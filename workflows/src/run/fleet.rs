@@ -32,7 +32,7 @@ impl LockMemo {
     /// Why this run may not roll the fleet back, if it may not.
     pub fn forbids_rollback(&self, fleet: &str, run: &str) -> Option<String> {
         let later = self.changed_by.as_ref().filter(|later| *later != run)?;
-        Some(format!("run {later} has changed fleet {fleet} since; roll that one back first"))
+        Some(format!("run {later} has changed fleet {fleet} since this run did; roll back that run first"))
     }
 }
 
@@ -148,7 +148,7 @@ impl FleetLock {
         let Some((run, since)) = &self.overtaken else { return };
         let cause = format!("run {run} was submitted later, and has changed fleet {name} meanwhile");
         let approve = Decision::record(FleetEvent::Approved { wait: wait_id(*since), run: run.clone() });
-        let question = format!("{cause}; should this older run go on, and perhaps undo its work?");
+        let question = format!("{cause}; should this older run continue, and perhaps undo its work?");
         let reject = Decision::record(RunEvent::Failing { cause });
         report.ask(*since, question, [(Verb::Reject, reject), (Verb::Approve, here(approve))]);
     }

@@ -28,10 +28,10 @@ pub enum StartEvent {
 impl Describe for StartEvent {
     fn describe(&self) -> Description {
         match self {
-            Self::Checking {} => Description::Routine("looking for a freeze"),
+            Self::Checking {} => Description::Routine("checking for a freeze"),
             Self::Frozen { freeze } => news(format!("waiting: {}", freeze.describe())),
-            Self::Cleared {} => Description::Routine("no freeze holds the run up"),
-            Self::Dropped {} => Description::Routine("no longer looking for a freeze"),
+            Self::Cleared {} => Description::Routine("no freeze blocks the run"),
+            Self::Dropped {} => Description::Routine("no longer checking for a freeze"),
         }
     }
 }

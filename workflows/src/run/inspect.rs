@@ -29,7 +29,8 @@ impl Run {
             report.tell(since, lacking.to_owned());
         }
         if let Some(since) = self.imported {
-            let reason = "it was imported, and may have gone further since the export was made; check that before you resume it";
+            let reason = "it was imported, and the original run may have continued since the export was \
+                made; check that before you resume it";
             report.tell(since, reason.into());
         }
         if let Some(since) = self.paused {
@@ -86,10 +87,11 @@ impl Run {
             if run.definition().body.spec().scheduled().is_some() {
                 report.await_server(run.last);
             } else if run.wind_down() == Some(WindDown::Cancelling) {
-                let reason = "it has been cancelled, and no engine has acted on that yet";
+                let reason =
+                    "it has been cancelled, but no rollbook process is running it to finish the cancellation";
                 report.add_wait(run.last, reason.into(), vec![format!("rollbook resume {id}")]);
             } else {
-                report.tell(run.last, "no engine has it".into());
+                report.tell(run.last, "no rollbook process is running it".into());
             }
         }
         report.members.iter_mut().for_each(|member| member.state = member.state.given(is_driven));

@@ -33,7 +33,7 @@ impl Describe for LeaseEvent {
             Self::Renewing {} => Description::Routine("renewing the silences"),
             Self::Failed { error } => news(format!("a silence could not be renewed, and may lapse: {error}")),
             Self::Lapsed {} => news("a silence has lapsed, and is set again"),
-            Self::Recovered {} => news("no silence lacks its renewal any more"),
+            Self::Recovered {} => news("all silences are being renewed again"),
             Self::Stopped {} => Description::Routine("no silence is left to renew"),
         }
     }

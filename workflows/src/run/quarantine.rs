@@ -53,7 +53,8 @@ impl Quarantined {
                 Ok([RunEvent::Redefined(next.into()), RunEvent::Renewed {}].map(Decision::record).into())
             }
             (_, None) => Err(Refusal(format!(
-                "run {id} {cause}, so it does nothing more; `rollbook status {id}` says what is left to you"
+                "run {id} {cause}, so it cannot continue; `rollbook status {id}` says what \
+                 you must do by hand"
             ))),
             (_, Some(state)) => Err(Refusal(format!("run {id} has ended ({state}), and {cause}"))),
         }

@@ -185,14 +185,14 @@ impl<'a> Report<'a> {
     /// Adds the wait of a run that only a server drives, so that `resume` would not help.
     pub fn await_server(&mut self, since: Stamp) {
         let commands = vec!["rollbook serve".into(), format!("rollbook cancel {}", self.run)];
-        self.add_wait(since, "no server has it".into(), commands);
+        self.add_wait(since, "no rollbook server is running it".into(), commands);
     }
 
     /// Adds a wait for holds that could not be released before `what` can start. The holds must be in the report
     /// already.
     pub fn await_holds(&mut self, since: Stamp, what: &str) {
         let commands = ["", " --forget"].map(|flag| format!("rollbook release {} --all{flag}", self.run));
-        let mut reason = format!("{what} cannot start before the holds in force have gone");
+        let mut reason = format!("{what} cannot start until the run's holds are released");
         reason.extend(self.holds.iter().find_map(|AddressedHold { hold, .. }| {
             Some(format!("; the release of {} failed: {}", hold.step, hold.error.as_ref()?))
         }));

@@ -18,7 +18,7 @@ impl SignalTarget {
     }
 }
 
-const ANSWERED: &str = "it may have been answered, or ask something else by now";
+const ANSWERED: &str = "it may have been answered already, or the question may have changed";
 
 fn refuse<T>(reason: impl Into<String>) -> Result<T, Refusal> {
     Err(Refusal(reason.into()))
@@ -98,11 +98,13 @@ impl Run {
                 } else if !self.machine.is_undoable(self.definition())
                     && self.report(Detail::All, now).reversals.iter().all(|line| line.stays.is_some())
                 {
-                    return refuse(format!("run {id} has done nothing that has an undo"));
+                    return refuse(format!(
+                        "run {id} has nothing to roll back: no step that it ran has an `undo`"
+                    ));
                 } else if plan.as_ref().is_some_and(|plan| *plan != self.rollback_plan().id) {
                     return refuse(format!(
-                        "run {id} has gone on since you read what its rollback would do, so it is not rolled back; \
-                         read the list again, or pause the run first"
+                        "run {id} has made progress since you read what its rollback would \
+                         do, so it is not rolled back; read the list again, or pause the run first"
                     ));
                 } else {
                     RunEvent::RollingBack { cause: None, ignore_windows: *ignore_windows }
@@ -165,7 +167,7 @@ impl Run {
         report.refuse_stale(verb, target)?;
         let give_up = |member: &str| -> Vec<Decision> {
             let places = report.skippable.iter().filter(|at| at.member() == Some(member));
-            let event = MemberEvent::Skipped { cause: "a person gave it up".into() };
+            let event = MemberEvent::Skipped { cause: "an operator skipped it".into() };
             places.map(|at| Decision::record(event.clone()).at(at.clone())).collect()
         };
         if target.gives_member_up(verb)
@@ -191,7 +193,9 @@ impl Run {
             let answers = match &question.wait.member {
                 Some(member) if skips_members && !give_up(member).is_empty() => give_up(member),
                 _ if let (Verb::Skip, Some(reason)) = (verb, question.unskippable) => {
-                    return refuse(format!("{reason}; give the member up with --member alone"));
+                    return refuse(format!(
+                        "{reason}; to skip the whole member, use --member without --step"
+                    ));
                 }
                 _ if verb == Verb::Approve
                     && let Some(endorsement) = self.endorsement(question, sender)? =>
@@ -218,7 +222,9 @@ impl Run {
         let mut meant: Vec<&AddressedHold> = report.holds.iter().filter(is_meant).collect();
         let owners: BTreeSet<_> = meant.iter().map(|held| &held.hold.member).collect();
         if meant.is_empty() {
-            return refuse(format!("run {id} has no such hold in force"));
+            return refuse(format!(
+                "run {id} has no matching hold to release; `rollbook status {id}` lists its holds"
+            ));
         }
         if owners.len() > 1 && !target.all {
             let fixes = listed(meant.iter().map(|held| held.hold.fix.clone()));
@@ -263,7 +269,7 @@ impl Report<'_> {
         let as_seen = states.iter().find(|state| Some(**state) == target.state);
         match (target.state, under_way.or(as_seen).or(states.last())) {
             (Some(seen), Some(now)) if seen != *now => {
-                refuse(format!("{member} was {seen} when you looked, and is {now} by now"))
+                refuse(format!("{member} was {seen} when you last saw it, but is now {now}"))
             }
             _ => Ok(()),
         }
@@ -284,7 +290,7 @@ impl Report<'_> {
         }
         if meant.len() < target.waits.len().max(1) {
             let mut problem = match &target.waits[..] {
-                [] => format!("run {id} has no such wait to {command}"),
+                [] => format!("run {id} has nothing to {command} that matches this request"),
                 waits => format!("run {id} has no wait {} to {command}; {ANSWERED}", waits.join(", ")),
             };
             if !self.questions.is_empty() {

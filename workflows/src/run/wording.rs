@@ -53,11 +53,11 @@ impl Describe for RunEvent {
     fn describe(&self) -> Description {
         news(match self {
             Self::Created(submission) => {
-                let freeze = if submission.breaks_freeze { ", to go past any freeze" } else { "" };
+                let freeze = if submission.breaks_freeze { ", ignoring any freeze" } else { "" };
                 format!("created: {} {}{freeze}", submission.definition.kind(), submission.definition.name)
             }
             Self::Started { lacking: Some(lacking), .. } | Self::Resumed { lacking: Some(lacking), .. } => {
-                format!("cannot go on: {lacking}")
+                format!("cannot continue: {lacking}")
             }
             Self::Started { accounts, .. } | Self::Resumed { accounts, .. } => {
                 let verb = if matches!(self, Self::Started { .. }) { "started" } else { "resumed" };
@@ -65,9 +65,9 @@ impl Describe for RunEvent {
             }
             Self::Redefined(next) if next.purpose.destroys() => "removing what it owns".into(),
             Self::Redefined(next) if next.breaks_freeze => {
-                "given a new definition, to go past any freeze".into()
+                "given a new definition, ignoring any freeze".into()
             }
-            Self::BreakingFreeze {} => "goes past the freezes that are in force".into(),
+            Self::BreakingFreeze {} => "ignoring the freezes that are now in force".into(),
             Self::Outdated {} => "permits or freezes have changed, and are read again".into(),
             Self::Redefined(_) => "given a new definition".into(),
             Self::ClockStepped { offset_millis } => {
@@ -75,10 +75,11 @@ impl Describe for RunEvent {
                     rollbook_engine::Period::seconds((offset_millis.unsigned_abs() + 500) / 1000).rounded();
                 let side = if *offset_millis < 0 { "behind" } else { "ahead of" };
                 format!(
-                    "the system clock was set, and is {offset} {side} the times in this history; no wait changes"
+                    "the system clock was set, and is {offset} {side} the times in this \
+                     history; timers are not affected"
                 )
             }
-            Self::Renewed {} => "going on afresh".into(),
+            Self::Renewed {} => "continuing with the new definition".into(),
             Self::Checkpoint(_) => return Description::Routine("checkpoint: earlier events may be pruned"),
             Self::Imported {} => "imported; waiting to be resumed".into(),
             Self::Paused {} => "paused".into(),
@@ -95,9 +96,9 @@ impl Describe for RunEvent {
             Self::Cancelled {} => "cancelled".into(),
             Self::RolledBack {} => "rolled back".into(),
             Self::SetAside(aside) => format!("set aside: it {}", aside.cause),
-            Self::Dropped {} => "what became of this is unknown".into(),
+            Self::Dropped {} => "abandoned; its outcome is unknown".into(),
             Self::Freed { lock } => format!("unlocked {lock}"),
-            Self::WrittenOff { state } => format!("written off as {state}"),
+            Self::WrittenOff { state } => format!("closed as {state}, after being set aside"),
             Self::Refused { cause } => format!("a request was refused: {cause}"),
         })
     }
@@ -115,7 +116,9 @@ impl Describe for FleetEvent {
             Self::Overtaken { run } => news(format!(
                 "run {run} was submitted later, and has changed the fleet; waiting for a person"
             )),
-            Self::Approved { run, .. } => news(format!("approved to go on after run {run}")),
+            Self::Approved { run, .. } => {
+                news(format!("approved to continue, although run {run} has changed the fleet"))
+            }
             Self::Unlocked {} => Description::Routine("fleet unlocked"),
         }
     }

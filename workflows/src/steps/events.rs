@@ -208,25 +208,27 @@ impl Describe for JobEvent {
                 format!("failed: {error}; trying again at {}", moment(at))
             }
             Self::Unknown { cause, .. } => format!("has an unknown outcome: {cause}"),
-            Self::Missed {} => "had not begun when the engine stopped".into(),
+            Self::Missed {} => "had not begun when the rollbook process stopped".into(),
             Self::Delayed { .. } => return Description::Routine("backing off"),
             Self::Due {} => return Description::Routine("due again"),
             Self::Checking {} => return Description::Routine("running its `only_if`"),
             Self::Checked { is_needed: true, .. } => "is needed".into(),
             Self::Checked { is_needed: false, .. } => "is not needed".into(),
-            Self::Probing {} => "is probed".into(),
-            Self::Probed { done: Some(true), .. } => "was done, its probe says".into(),
-            Self::Probed { done: Some(false), .. } => "was not done, its probe says".into(),
-            Self::Probed { done: None, .. } => "was probed, to no answer".into(),
+            Self::Probing {} => "is being probed, to find out whether it finished".into(),
+            Self::Probed { done: Some(true), .. } => "did finish, according to its probe".into(),
+            Self::Probed { done: Some(false), .. } => "did not finish, according to its probe".into(),
+            Self::Probed { done: None, .. } => {
+                "was probed, but the probe could not tell whether it finished".into()
+            }
             Self::Waiting { .. } => "waits for a person".into(),
-            Self::Looked { .. } => return Description::Routine("has yet to happen"),
+            Self::Looked { .. } => return Description::Routine("checked: the change has not happened yet"),
             Self::Sending {} => return Description::Routine("sending"),
-            Self::Sent { error: Some(error), .. } => format!("{error}; looking for what came of it"),
+            Self::Sent { error: Some(error), .. } => format!("{error}; checking whether it took effect"),
             Self::Sent { .. } => return Description::Routine("sent"),
-            Self::Confirming {} => return Description::Routine("waiting to see it done"),
-            Self::Found { instance } => format!("made {}", instance.id),
+            Self::Confirming {} => return Description::Routine("waiting for it to take effect"),
+            Self::Found { instance } => format!("created {}", instance.id),
             Self::Stopping {} => "is being stopped".into(),
-            Self::Expired {} => "has run out of time".into(),
+            Self::Expired {} => "timed out".into(),
             Self::Cancelled { .. } => "cancelled".into(),
             Self::Endorsed { question, missing, .. } => {
                 format!("approved, and needs {missing} more: {question}")
@@ -236,7 +238,7 @@ impl Describe for JobEvent {
             Self::Retried {} => "is to be tried again".into(),
             Self::Skipped { cause } => format!("skipped: {cause}"),
             Self::Requested {} => "requested".into(),
-            Self::Forgotten {} => "was done by other means".into(),
+            Self::Forgotten {} => "was marked as done by an operator".into(),
         })
     }
 }
@@ -247,8 +249,10 @@ impl Describe for GraphEvent {
     }
     fn describe(&self) -> Description {
         match self {
-            Self::Retaking { redo } if redo.is_empty() => Description::Routine("no hold needs taking again"),
-            Self::Retaking { redo } => news(format!("taking again: {}", some_of(redo.iter()))),
+            Self::Retaking { redo } if redo.is_empty() => {
+                Description::Routine("no hold needs to be taken again")
+            }
+            Self::Retaking { redo } => news(format!("taking these holds again: {}", some_of(redo.iter()))),
             Self::Undoing { undo, .. } if undo.is_empty() => Description::Routine("no step needs undoing"),
             Self::Undoing { undo, .. } => news(format!("to undo: {}", some_of(undo.iter()))),
         }

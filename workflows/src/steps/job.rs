@@ -340,8 +340,10 @@ impl Job {
                     OnUnknown::Probe(_) if may_repeat && !was_probed => {
                         return open(JobEvent::Probing {}, Intent::Effect, Presence::Urgent);
                     }
-                    OnUnknown::Probe(_) if *was_probed => "; its probe could not tell",
-                    OnUnknown::Repeat | OnUnknown::Probe(_) => "; it was repeated, to the same end",
+                    OnUnknown::Probe(_) if *was_probed => "; its probe could not tell whether it finished",
+                    OnUnknown::Repeat | OnUnknown::Probe(_) => {
+                        "; it was repeated, and the outcome is still unknown"
+                    }
                     OnUnknown::Ask => "",
                 };
                 let question = format!("has an unknown outcome: {cause}{more}");

@@ -79,7 +79,7 @@ impl Step {
             question.unskippable =
                 Some("a create cannot be skipped, since no instance would take the member's place");
         } else if job != JobKind::Undo && (self.approval.is_some() || self.child().is_some_and(has_rule)) {
-            question.unskippable = Some("a step that needs an approval under a rule cannot be skipped");
+            question.unskippable = Some("a step that has a rule on who must approve it cannot be skipped");
             // For a member, `skip` stays on offer: it gives the member up, and so passes nothing.
             if question.wait.member.is_none() {
                 question.answers.retain(|(verb, _)| *verb != Verb::Skip);
@@ -175,7 +175,7 @@ impl Job {
         let subject = self.kind.of(&report.subject());
         let pass = match self.kind {
             JobKind::Release => JobEvent::Forgotten {},
-            _ => JobEvent::Skipped { cause: "a person said so".into() },
+            _ => JobEvent::Skipped { cause: "an operator skipped it".into() },
         };
         let answers = [(Verb::Retry, self.record(JobEvent::Retried {})), (Verb::Skip, self.record(pass))];
         match &self.stage {

@@ -406,7 +406,7 @@ impl StepState {
             | (Some(State::RolledBack), JobKind::Undo) => JobEvent::Succeeded { output: Output::default() },
             (Some(_), _) if job.stage == JobStage::Expired => fail("it timed out"),
             (Some(State::Cancelled), JobKind::Release) => {
-                JobEvent::final_failure("it was given up while it waited for an answer".into())
+                JobEvent::final_failure("it was cancelled while it waited for an answer".into())
             }
             (Some(State::Cancelled), _) => JobEvent::Cancelled { cut_short: true, output: Output::default() },
             (Some(State::RolledBack), _) => fail("it failed and was rolled back"),

@@ -90,7 +90,7 @@ impl StandingBudget {
                 .text(field)
                 .ok_or_else(|| format!("{} has no field `{field}`, which max_per names", member.id))?;
         }
-        if members.is_empty() { Err("it names no member".into()) } else { Ok(members) }
+        if members.is_empty() { Err("the list is empty".into()) } else { Ok(members) }
     }
 
     /// The scope of these members' ids.
@@ -111,9 +111,10 @@ impl Preview for StandingBudget {
                 .plan
                 .blockers
                 .push(format!("the members of budget {name} could not be listed: {error}")),
-            Ok(size) if self.limit(size).max_unavailable == 0 => {
-                planner.plan.warnings.push(format!("budget {name} lets none of its {size} members be taken"))
-            }
+            Ok(size) if self.limit(size).max_unavailable == 0 => planner
+                .plan
+                .warnings
+                .push(format!("budget {name} lets none of its {size} members be taken out of service")),
             Ok(_) => {}
         }
     }

@@ -34,9 +34,10 @@ impl Describe for BudgetEvent {
             Self::Published { .. } => Description::Routine("stored for those who ask for permits"),
             Self::Announcing {} => Description::Routine("telling the runs under way"),
             Self::Announced {} => news("in force"),
-            Self::Confirmed { gone } => {
-                news(format!("no longer counted, if no longer listed: {}", some_of(gone.iter())))
-            }
+            Self::Confirmed { gone } => news(format!(
+                "confirmed as removed, and not counted while they are not listed: {}",
+                some_of(gone.iter())
+            )),
             Self::Withdrawn {} => news("no longer in force"),
         }
     }

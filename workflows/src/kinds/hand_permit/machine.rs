@@ -102,7 +102,8 @@ impl Kind for HandPermitMachine {
             Event::Hand(HandEvent::Offered {}) => HandStage::Offered,
             Event::Hand(HandEvent::Lapsed {}) => {
                 self.give_back(&held, stamp, notes);
-                self.failure = Some("whoever asked for the permits had gone when they were granted".into());
+                self.failure =
+                    Some("the process that asked for the permits had gone when they were granted".into());
                 HandStage::Held
             }
             Event::Hand(HandEvent::Running { processes }) => {
@@ -120,7 +121,7 @@ impl Kind for HandPermitMachine {
             }
             Event::Hand(HandEvent::Released { members }) => {
                 if self.stage == HandStage::Running {
-                    self.failure = Some("nobody saw its command end".into());
+                    self.failure = Some("it is not known whether its command finished".into());
                 }
                 self.give_back(members, stamp, notes);
                 self.set(&self.held(), Some(PermitState::Waiting), stamp, notes);
@@ -208,7 +209,7 @@ impl Kind for HandPermitMachine {
                     None => Ok(HandEvent::Released { members: members.clone() }),
                 }
             }
-            (Signal::Permit(_), _) => Err("this run has no permits that wait for a command, or cover one".into()),
+            (Signal::Permit(_), _) => Err("this run's permits are not waiting for a command, and none is running under them".into()),
             _ => return None,
         };
         Some(event.map(|event| vec![self.record(event)]).map_err(Refusal))
@@ -264,12 +265,19 @@ impl Inspect for HandPermitMachine {
         let (members, program) = (some_of(held.iter()), def.program.as_deref().unwrap_or_default());
         let reason = match (self.stage, &self.failure) {
             _ if held.is_empty() => return,
-            (HandStage::Held, Some(failure)) => format!("the permits for {members} stay, because {failure}"),
-            (HandStage::Held, None) => format!("the permits for {members} stay until they are released"),
-            _ if def.must_confirm => {
-                format!("whoever asked for the permits for {members} has not come for them")
+            (HandStage::Held, Some(failure)) => {
+                format!("the permits for {members} stay in force, because {failure}")
             }
-            _ => format!("the permits for {members} go back if {program} succeeds"),
+            (HandStage::Held, None) => {
+                format!("the permits for {members} stay in force until they are released")
+            }
+            _ if def.must_confirm => {
+                format!(
+                    "the permits for {members} are granted, but the process that asked for \
+                     them has not used them yet"
+                )
+            }
+            _ => format!("the permits for {members} are released if {program} succeeds"),
         };
         let scope_flag = ["--scope", &def.scope].into_iter().filter(|_| !def.scope.is_empty());
         let words = ["rollbook", "permit", "release"]

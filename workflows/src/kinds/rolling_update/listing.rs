@@ -24,7 +24,7 @@ impl InPlaceMachine {
     /// The event for a listing that has these members.
     pub fn listed(&self, def: &InPlace, scope: Scope, members: &[Member]) -> ListingEvent {
         if members.is_empty() && def.members.fixed_members().is_none() && !def.is_scaling_group() {
-            return ListingEvent::Failed { error: "it names no member".into() };
+            return ListingEvent::Failed { error: "the list is empty".into() };
         }
         let event = match &self.rollout {
             None => self.first(def, scope, members),
@@ -89,7 +89,7 @@ impl InPlaceMachine {
         if !def.replaces()
             && !queue.iter().any(|member_state| listed.contains_key(member_state.member.id.as_str()))
         {
-            return Err("it names none of this run's members, so it may be a listing of another fleet".into());
+            return Err("the list has none of this run's members, so it may be of another fleet".into());
         }
         let (mut differences, mut gone) = (Vec::new(), Vec::new());
         for member_state in unskipped().filter(|member_state| member_state.state != State::Running) {
@@ -129,8 +129,8 @@ fn refuse_unendable(def: &InPlace, nodes: &[Member]) -> Result<(), String> {
         return Ok(());
     }
     Err(format!(
-        "`ec2` cannot terminate a node that is no EC2 instance: {}. Leave such nodes out in `nodes.selector`, as \
-         `eks.amazonaws.com/compute-type!=fargate` does for Fargate",
+        "`ec2` cannot terminate a node that is not an EC2 instance: {}. Leave such nodes out in \
+         `nodes.selector`, as `eks.amazonaws.com/compute-type!=fargate` does for Fargate",
         some_of(others.into_iter())
     ))
 }

@@ -160,7 +160,7 @@ fn refuse_without_each(written: &WrittenRollingUpdate, node: &Node) -> Result<()
     let is_about_taking =
         |key: &str| ["health", "windows", "around", "last", "scope", "guards"].contains(&key);
     let of_update = node.entries().unwrap_or_default().iter().filter(|it| is_about_taking(&it.key));
-    let reason = "without `each`, no member is taken";
+    let reason = "without `each`, no member is taken out of service";
     of_update.chain(of_budget).try_for_each(|entry| refuse(&entry.key, Some(entry.key_span), reason))
 }
 

@@ -104,7 +104,7 @@ fn shared_addresses<'a>(
     }
 
     let warning = |ids: Vec<&String>| {
-        format!("{} share an address, and count as different machines", some_of(ids.into_iter()))
+        format!("{} share an address, but are counted as different machines", some_of(ids.into_iter()))
     };
     by_address.into_values().filter(|ids| ids.len() > 1).map(warning).collect()
 }

@@ -61,7 +61,7 @@ impl Describe for PreparationEvent {
             Self::Dropped {} => Description::Routine("reading dropped"),
             Self::Started { unfinished, .. } if unfinished.is_empty() => Description::Routine("started"),
             Self::Started { unfinished, .. } => news(format!(
-                "left unfinished by an earlier run, and so needed: {}",
+                "left unfinished by an earlier run, and so to be updated: {}",
                 some_of(unfinished.iter())
             )),
             Self::Ended { needed } => news(format!("members to update: {needed}")),

@@ -40,16 +40,17 @@ impl Describe for ScheduleEvent {
     fn describe(&self) -> Description {
         match self {
             Self::Planned { due } => news(format!("the next run is at {}", moment(due))),
-            Self::Reached {} => Description::Routine("the time has come"),
-            Self::Missed { due, kept: None } => news(format!("the run of {} was missed", moment(due))),
+            Self::Reached {} => Description::Routine("the next run is due"),
+            Self::Missed { due, kept: None } => news(format!("the run due at {} was missed", moment(due))),
             Self::Missed { due, kept: Some(kept) } => {
                 news(format!("the runs from {} until just before {} were missed", moment(due), moment(kept)))
             }
-            Self::Looking {} => Description::Routine("looking for an unfinished run"),
+            Self::Looking {} => Description::Routine("checking for an unfinished run"),
             Self::Cleared {} => Description::Routine("no earlier run is unfinished"),
-            Self::Skipped { due, unfinished } => {
-                news(format!("the run of {} is skipped, as run {unfinished} has not finished", moment(due)))
-            }
+            Self::Skipped { due, unfinished } => news(format!(
+                "the run due at {} is skipped, as run {unfinished} has not finished",
+                moment(due)
+            )),
             Self::Queued { unfinished } => news(format!("waiting for run {unfinished} to finish")),
             Self::Starting { .. } => Description::Routine("starting a run"),
             Self::Started { run, .. } => news(format!("started run {run}")),

@@ -232,7 +232,7 @@ fn a_faulty_wave_guard_or_silence() {
         (format!("guards: {{g: §{{{query}}}}}"), "which values", "`max`"),
         (format!("guards: {{g: {{{query}, max: §5%}}}}"), "not a number", "0.05"),
         (format!("guards: {{g: {{{query}, worse_than_rest: §20%}}}}"), "during a bake", "bake: 15m"),
-        (format!("guards: {{g: {{{query}, worse_than_rest: §0.2}}}}"), "not a share", "20%"),
+        (format!("guards: {{g: {{{query}, worse_than_rest: §0.2}}}}"), "not a percentage", "20%"),
         (
             format!("guards: {{g: {{{query}, worse_than_rest: 20%, failures: §2}}}}"),
             "one bad comparison",

@@ -43,11 +43,13 @@ pub struct NotifiedWait {
 impl Describe for NotificationEvent {
     fn describe(&self) -> Description {
         match self {
-            Self::Raised(_) => Description::Routine("there is news to notify of"),
+            Self::Raised(_) => Description::Routine("a notification is queued"),
             Self::Sending {} => Description::Routine("sending a notification"),
             Self::Delivered {} => Description::Routine("notification delivered"),
             Self::Failed { error, retry_at: Some(_) } => news(format!("a notification failed: {error}")),
-            Self::Failed { error, retry_at: None } => news(format!("a notification is given up: {error}")),
+            Self::Failed { error, retry_at: None } => {
+                news(format!("a notification could not be sent, and will not be retried: {error}"))
+            }
             Self::Delayed {} => Description::Routine("waiting to send a notification again"),
             Self::Due {} => Description::Routine("a notification is due again"),
             Self::Dropped {} => Description::Routine("notification dropped"),

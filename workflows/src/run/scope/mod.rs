@@ -48,7 +48,7 @@ pub struct Context {
 impl Context {
     pub(crate) fn file(&self, hash: &str) -> Result<&Arc<[u8]>, String> {
         let found = self.files.iter().find_map(|contents| contents.get(hash).ok());
-        found.ok_or_else(|| format!("the store lacks the run's file {hash}"))
+        found.ok_or_else(|| format!("the run's file {hash} is missing from the store"))
     }
 }
 

@@ -14,7 +14,7 @@ impl Renderer<'_> {
         let node = self.scope.member.ok_or("this needs a node")?;
         let provider_id = field(node, "provider_id").unwrap_or_default();
         let id = instance_of(&provider_id).ok_or_else(|| {
-            format!("node {} is no EC2 instance: its provider id is `{provider_id}`", node.id)
+            format!("node {} is not an EC2 instance: its provider id is `{provider_id}`", node.id)
         })?;
         let backend = Backend::Ec2(Ec2 { access: access.clone(), ..Ec2::default() });
         let member = Member { id: id.into(), fields: Default::default() };

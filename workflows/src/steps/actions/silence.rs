@@ -136,7 +136,7 @@ impl Perform for Silence {
             has_lease: true,
             repeat: Repeat::AfterRestart,
             default_timeout: Some(TIMEOUT),
-            never_unknown: Some("a silence is looked for before it is set again"),
+            never_unknown: Some("rollbook checks for the silence before it sets it again"),
             ..ActionTraits::read("silence")
         }
     }
@@ -173,7 +173,7 @@ impl Perform for Silence {
         // Once a member's work has begun, a page too many or too late is no reason to keep it out of service.
         Some(Conclusion::Event(match (attempt.job.kind, failure) {
             (JobKind::Redo, JobEvent::Failed { error, retry_at: None, .. }) => {
-                JobEvent::Skipped { cause: format!("{error}; going on without the silence") }
+                JobEvent::Skipped { cause: format!("{error}; continuing without the silence") }
             }
             (JobKind::Release, JobEvent::Failed { error, output, retry_at: None }) => {
                 self.after_failed_release(attempt, error, output)

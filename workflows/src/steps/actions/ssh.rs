@@ -66,7 +66,7 @@ impl Renderer<'_> {
             port: port
                 .map(|port| port.trim().parse())
                 .transpose()
-                .map_err(|_| "the ssh port is no port number")?,
+                .map_err(|_| "the ssh port is not a valid port number")?,
             config: self.setting(&ssh.config)?,
             arguments: inventory.arguments()?,
         })
