@@ -30,7 +30,7 @@ def a_brake_names_and_marks_every_member_whose_entry_would_go(visit: Visit) -> N
     until("the entries", lambda: len(entries(visit)) == 14)
     visit.write("wanted", "\n".join(hosts[:2]))
     visit.open("/runs/job")
-    expect(visit.part("Waits for")).to_contain_text("a brake holds the removal of 12")
+    expect(visit.part("Waits for")).to_contain_text("a brake blocks the removal of 12")
     assert visit.api("runs/job")["waits"][0]["members"] == hosts[2:]
     expect(visit.page.locator(".cells [data-state=waiting] strong")).to_have_text(hosts[2:])
     visit.look("brake")

@@ -8,7 +8,7 @@ const EIGHT: &str = "a b c d e f g h";
 
 #[track_caller]
 fn await_brake(bed: &Bed, words: &str) -> Value {
-    let is_held = |status: &Status| status.mentions("a brake holds") && status.mentions(words);
+    let is_held = |status: &Status| status.mentions("a brake blocks") && status.mentions(words);
     bed.await_status("job", &format!("a brake on `{words}`"), is_held).waits()[0].clone()
 }
 

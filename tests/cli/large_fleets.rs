@@ -85,7 +85,7 @@ fn a_member_leaves_a_large_sync_and_returns_on_a_sample_of_it() {
         let _sync = bed.spawn("run job.yaml");
         bed.ok("run roll.yaml");
         bed.saw("remove m000, patch m000, add m000, remove m069, patch m069, add m069");
-        bed.ok("history roll").omits("a sample cannot tell");
+        bed.ok("history roll").omits("a sample was not conclusive");
     }
 }
 
@@ -96,7 +96,7 @@ fn a_sample_whose_members_have_no_entries_gives_way_to_the_whole_sync() {
         ids(40).iter().for_each(|id| bed.remove(&format!("dns/{id}")));
         bed.ok("run roll.yaml");
         bed.saw("remove m069, patch m069, add m069");
-        bed.ok("history roll").says("a sample cannot tell");
+        bed.ok("history roll").says("a sample was not conclusive");
     }
 }
 

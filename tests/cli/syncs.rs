@@ -211,7 +211,7 @@ fn plan_shows_the_difference_and_changes_nothing() {
         json!({"name": "job", "add": ["c"], "remove": ["b"], "in_step": 1, "unaccounted": ["theirs"]})
     );
     bed.write("source", "true");
-    bed.ok("plan job.yaml").says("a brake would hold");
+    bed.ok("plan job.yaml").says("a brake would block");
     bed.saw("");
 }
 

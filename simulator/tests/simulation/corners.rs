@@ -147,7 +147,7 @@ fn cancelled_in_a_doubtful_return() -> Script {
     script.submit("{kind: rolling-update, members: [a], each: [{withdraw: dns}]}", Purpose::Keep);
     script.until("entry_adding");
     script.simulation.kill(script.run);
-    script.until("sent and never listed");
+    script.until("added, but not listed by the target");
     script.signal(CANCEL);
     script.until("run_cancelling");
     script
@@ -180,7 +180,7 @@ fn a_second_cancel_gives_up_a_release_that_asks_and_a_later_release_asks_again()
     script.signal(CANCEL);
     assert_eq!(script.ends(State::Cancelled), ["a"]);
     script.signal(Signal::Release { target: SignalTarget::default(), forget: false });
-    script.until("sent and never listed");
+    script.until("added, but not listed by the target");
     send_entry_again(&mut script);
 }
 
@@ -272,7 +272,7 @@ fn removals_that_are_approved_after_a_rejection_leave_the_sync_in_step() {
     let mut script = Script::new(BRAKED, Purpose::Keep);
     script.until("in step");
     script.simulation.world.inventory.truncate(2);
-    script.until("a brake holds");
+    script.until("a brake blocks");
     script.signal(Signal::Answer { verb: Verb::Reject, target: SignalTarget::default() });
     script.until("sync_rejected");
     script.simulation.recheck_runs();
@@ -293,7 +293,7 @@ fn a_removal_that_failed_and_was_made_counts_against_the_brake() {
         script.calm();
     }
     script.simulation.world.inventory.pop();
-    script.until("a brake holds");
+    script.until("a brake blocks");
 }
 
 #[test]

@@ -69,7 +69,8 @@ fn a_failing_inventory_removes_nothing_and_one_hosts_story_is_found() {
 
     guide.enter(0, "./inventory expire", &[]);
     await_syncs(&guide, "to be degraded", |status| status.mentions("401"));
-    let advice = "401 Unauthorized; to renew INVENTORY_TOKEN, restart the process that drives the run";
+    let advice =
+        "401 Unauthorized; to renew INVENTORY_TOKEN, restart the rollbook process that is running this";
     guide.enter(0, "rollbook status lb", &[advice]).omits("rollbook resume");
     await_hosts(&guide, front, ALL);
 
@@ -78,8 +79,8 @@ fn a_failing_inventory_removes_nothing_and_one_hosts_story_is_found() {
     engine.exits(143);
     renew_token(&guide);
     let _engine = guide.begin("rollbook resume --all");
-    await_syncs(&guide, "the brake", |status| status.mentions("a brake holds the removal of 6"));
-    let held = ["members 3 succeeded, 6 waiting", "max_removals allows 2 in 10m, and 0 have gone"];
+    await_syncs(&guide, "the brake", |status| status.mentions("a brake blocks the removal of 6"));
+    let held = ["members 3 succeeded, 6 waiting", "max_removals allows 2 in 10m, with 0 removed so far"];
     guide.enter(0, "rollbook status lb", &held);
     await_hosts(&guide, front, ALL);
     guide.enter(0, "./inventory list 9", &[]);
@@ -127,6 +128,6 @@ fn a_host_that_moves_is_followed_but_not_when_all_seem_to() {
         await_serving(hosts);
     }
     source([5, 6, 7, 8]);
-    guide.exits(3, "run job.yaml --once").says("a brake holds the removal of 4");
+    guide.exits(3, "run job.yaml --once").says("a brake blocks the removal of 4");
     await_serving([1, 2, 3, 9]);
 }

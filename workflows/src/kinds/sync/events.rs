@@ -240,15 +240,17 @@ impl Describe for SyncEvent {
 
     fn describe(&self) -> Description {
         match self {
-            Self::Looking { .. } => Description::Routine("looking at both sides"),
+            Self::Looking { .. } => Description::Routine("listing the source and the target"),
             Self::Drifted {} => Description::Routine("something has changed"),
             Self::Inconclusive {} => {
-                Description::Routine("a sample cannot tell, so all members are compared")
+                Description::Routine("a sample was not conclusive, so comparing all members")
             }
-            Self::Dropped {} => Description::Routine("no longer looking"),
+            Self::Dropped {} => Description::Routine("stopped checking"),
             Self::Found { .. } => Description::Routine("sync looked up"),
-            Self::Claimed { .. } => Description::Routine("claimed, so that the sync keeps it out"),
-            Self::Unclaimed { .. } => Description::Routine("no longer claimed"),
+            Self::Claimed { .. } => {
+                Description::Routine("marked as withdrawn, so that the sync keeps it out of the target")
+            }
+            Self::Unclaimed { .. } => Description::Routine("no longer marked as withdrawn"),
             Self::Failed { error } => news(format!("degraded: {error}")),
             Self::Approved { entries, .. } => news(format!("removal approved: {}", some_of(entries.iter()))),
             Self::Rejected { entries, .. } => news(format!("removal rejected: {}", some_of(entries.iter()))),
@@ -264,13 +266,13 @@ impl SyncObservation {
         if let Some(question) = question {
             news(question)
         } else if !self.changes.is_empty() || !outstanding.is_empty() && brake.is_none() {
-            Description::Routine("both sides read")
+            Description::Routine("source and target listed")
         } else if let Some(brake) = brake {
-            news(format!("a brake holds the removal of {}: {}", some_of(brake.members()), brake.cause))
+            news(format!("a brake blocks the removal of {}: {}", some_of(brake.members()), brake.cause))
         } else if let Some(fault) = fault {
             news(format!("degraded: {fault}"))
         } else if !doubtful.is_empty() {
-            news(format!("sent and never listed: {}", some_of(doubtful.values())))
+            news(format!("added, but not listed by the target: {}", some_of(doubtful.values())))
         } else {
             news("in step")
         }
@@ -290,14 +292,14 @@ impl Describe for EntryEvent {
         match self {
             Self::Adding { .. } => Description::Routine("adding"),
             Self::Removing { .. } => Description::Routine("removing"),
-            Self::Missed {} => Description::Routine("had not begun when the engine stopped"),
+            Self::Missed {} => Description::Routine("had not begun when the rollbook process stopped"),
             Self::Added {} => news("added to the target"),
             Self::Removed {} => news("removed from the target"),
             Self::Failed { error, retry_at, .. } => {
                 news(format!("failed: {error}; trying again at {}", moment(retry_at)))
             }
             Self::Unknown { cause } => {
-                news(format!("has an unknown outcome: {cause}; the listing will tell"))
+                news(format!("has an unknown outcome: {cause}; the next listing will show whether it worked"))
             }
             Self::Stopping {} => news("is being stopped"),
             Self::Retried { .. } => news("is to be added again"),

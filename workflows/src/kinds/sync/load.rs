@@ -47,7 +47,8 @@ fn load(
     let per_member = Place::new(place.scope, Some(&fleet), place.need).stored();
     let spec = match (&written.spec, target.capabilities().spec) {
         (Some(spec), SpecForm::TargetId) => {
-            let reason = "an `elb` entry is its member's key, on the target's `port`";
+            let reason =
+                "an `elb` target takes no `spec`: it registers each member's key on the target's `port`";
             return Err(spec.span.problem(reason).suggest("remove `spec`"));
         }
         (Some(spec), SpecForm::Address) if !is_only_an_address(spec) => {
@@ -110,7 +111,7 @@ fn brakes(place: Place, written: &WrittenBrakes) -> Result<Brakes, Problem> {
     if let Some(text) = &written.max_removals
         && max_removals.is_some_and(value::is_zero)
     {
-        return Err(text.span.problem("the cap on removals is at least 1").suggest("write `1` or more"));
+        return Err(text.span.problem("`max_removals` must be at least 1").suggest("write `1` or more"));
     }
     Ok(Brakes {
         min_members: least.map_or(BRAKES.min_members, |least| least as usize),

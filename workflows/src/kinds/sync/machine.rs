@@ -221,7 +221,10 @@ impl SyncMachine {
         let mut backoffs = self.changes.backoffs.iter();
         let exhausted = backoffs.find(|(_, it)| it.attempts >= attempts + u32::from(it.error.is_none()));
         if let Some((name, backoff)) = exhausted {
-            let error = backoff.error.as_deref().unwrap_or("the listing does not show it");
+            let error = backoff
+                .error
+                .as_deref()
+                .unwrap_or("the change reported success, but the target's listing does not show it");
             return Some(format!("could not {name}: {error}"));
         }
         if self.is_rejected {

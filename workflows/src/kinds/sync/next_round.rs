@@ -121,7 +121,8 @@ impl SyncMachine {
         } else if let Some(error) = found.key_errors.first() {
             (counted, error.clone())
         } else if recent + counted.len() > cap {
-            let cause = format!("max_removals allows {cap} in {}, and {recent} have gone", def.brakes.per);
+            let cause =
+                format!("max_removals allows {cap} in {}, with {recent} removed so far", def.brakes.per);
             (counted, cause)
         } else {
             return None;

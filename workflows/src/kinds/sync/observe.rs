@@ -104,7 +104,7 @@ impl SyncMachine {
         let (def, _) = sync;
         let Outcome::Many(outcomes) = outcome else { return Err(outcome.error_message()) };
         let [source, target, Outcome::Notes(notes), Outcome::Notes(retired)] = &outcomes[..] else {
-            return Err("the store's notes could not be read".into());
+            return Err("the sync's record could not be read from the store".into());
         };
         let explain = |error| format!("the members could not be listed: {error}{}", advice(source, scope));
         let mut members = def.members.members(source).map_err(explain);
@@ -116,7 +116,7 @@ impl SyncMachine {
         // The withdrawal has kept only its own member of a fixed list.
         if self.sampling == Sampling::GivenUp && def.members.fixed_members().is_some() {
             let listed = record.head.as_ref().and_then(|head| head.definition.members.fixed_members());
-            members = Ok(listed.ok_or("the sync has been given another source meanwhile")?.to_vec());
+            members = Ok(listed.ok_or("the sync's source was changed while this step ran")?.to_vec());
         }
         self.compare_listings(sync, scope, Listings { members, entries, record, retired })
     }
@@ -166,5 +166,8 @@ fn advice(outcome: &Outcome, scope: Scope) -> String {
     if !is_unauthorized || scope.run.secrets.is_empty() || scope.run.is_planning {
         return String::new();
     }
-    format!("; to renew {}, restart the process that drives the run", scope.run.secrets.join(" or "))
+    format!(
+        "; to renew {}, restart the rollbook process that is running this",
+        scope.run.secrets.join(" or ")
+    )
 }

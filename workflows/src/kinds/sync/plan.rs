@@ -48,7 +48,8 @@ impl Sync {
         let in_step = found.matched;
         found.matched += found.additions.len();
         let brake = machine.brake(sync, scope, &found).filter(|brake| !brake.entries.is_empty());
-        let brake = brake.map(|brake| format!("a brake would hold the removals: {}", brake.cause));
+        let brake =
+            brake.map(|brake| format!("a brake would block the removals until you approve: {}", brake.cause));
         let ids = |changes: &[EntryChange]| changes.iter().map(|it| it.item().id.clone()).collect();
         let (add, remove, name) = (ids(&found.additions), ids(&found.removals), self.name.clone());
         planner.plan.kinds.syncs.push(SyncPlan { name, add, remove, in_step, unaccounted: found.foreign });

@@ -27,10 +27,10 @@ impl Inspect for SyncMachine {
         let mut members = BTreeMap::from_iter(owned.map(|owned| (&owned.member, (State::Succeeded, None))));
         members.extend(view.outstanding.iter().map(|id| (id, (State::Pending, None))));
         members.extend(view.withdrawn.iter().map(|id| (id, (State::Paused, Some("withdrawn")))));
-        let in_maintenance = "in maintenance, and left so until a person enables it";
+        let in_maintenance = "in maintenance on the target; rollbook leaves it so until you enable it there";
         members.extend(view.maintenance.iter().map(|id| (id, (State::Paused, Some(in_maintenance)))));
         let held = view.brake.iter().flat_map(Brake::members);
-        members.extend(held.map(|id| (id, (State::Waiting, Some("a brake holds its removal")))));
+        members.extend(held.map(|id| (id, (State::Waiting, Some("a brake blocks its removal")))));
         members.extend(view.doubtful.values().map(|id| (id, (State::Waiting, None))));
         let failed = self.changes.backoffs.values().filter(|it| it.error.is_some());
         members.extend(failed.map(|it| (&it.subject, (State::Failed, it.error.as_deref()))));
@@ -71,8 +71,8 @@ impl SyncMachine {
         if let Some(question) = &view.question {
             let confirmed = SyncEvent::Confirmed { wait: wait_id(self.asked), question: question.clone() };
             let reason = format!(
-                "{question}. If a listing is broken, mend it. If this is another environment, give its sync another name. \
-If the listings are right, approve"
+                "{question}. If a listing is broken, fix it. If this is another environment, give its sync \
+                 another name. If the listings are right, approve"
             );
             report.ask(self.asked, reason, [(Verb::Approve, Decision::record(confirmed))]);
         }
@@ -84,7 +84,7 @@ If the listings are right, approve"
             if !self.is_rejected {
                 answers.push((Verb::Reject, Decision::record(reject)));
             }
-            let reason = format!("a brake holds the removal of {count} ({some}): {cause}");
+            let reason = format!("a brake blocks the removal of {count} ({some}): {cause}");
             if let Some(question) = report.ask(self.asked, reason, answers) {
                 question
                     .approves("the entries of these members are removed", brake.members().cloned().collect());
@@ -92,7 +92,10 @@ If the listings are right, approve"
         }
         for (number, (join, member)) in view.doubtful.iter().enumerate() {
             report.within(Segment::Member(member.clone()), |report| {
-                let reason = format!("the entry for {member} was sent, and none with the key {join} is listed; sending it again may make a second");
+                let reason = format!(
+                    "the entry for {member} was added, but the target lists none with the \
+                     key {join}; check the target first, since a retry may create a duplicate"
+                );
                 let retry = Decision::record(EntryEvent::Retried { join: join.clone() });
                 if let Some(question) = report.ask(self.reconciler.observed, reason, [(Verb::Retry, retry)]) {
                     question.wait.id += &format!("-{number}");
