@@ -75,13 +75,13 @@ fn a_node_groups_harmless_fields_are_taken_and_its_broken_ones_are_refused() {
         ("nodeType: Static, fencing: {mode: Disabled}, staticInstances: {count: 0}", 0, "\"cloud\": null"),
         ("nodeType: Static, gpu: {sharing: MIG, mig: {partedConfig: all-1g.5gb}}", 0, "all-1g.5gb"),
         (quick, 0, "\"drain_timeout\": \"5m\""),
-        ("nodeType: Static, fencing: {mode: Watchdog}", 2, "fences no node"),
+        ("nodeType: Static, fencing: {mode: Watchdog}", 2, "does not support fencing"),
         ("nodeType: Static, gpu: {sharing: Mig}", 2, "unknown value `Mig`"),
         ("nodeType: Static, kubelet: {maxPod: 3}", 2, "unknown field `maxPod`"),
         ("nodeType: Static, kubelet: {maxPods: lots}", 2, "lots"),
         ("nodeType: Static, cri: {typo: Docker}", 2, "unknown field `typo`"),
-        ("nodeType: Static, nodeTemplate: {labels: {team: web team}}", 2, "does not take `team=web team`"),
-        ("nodeType: Static, nodeTemplate: {taints: [{key: a b, effect: NoSchedule}]}", 2, "does not take"),
+        ("nodeType: Static, nodeTemplate: {labels: {team: web team}}", 2, "does not accept `team=web team`"),
+        ("nodeType: Static, nodeTemplate: {taints: [{key: a b, effect: NoSchedule}]}", 2, "does not accept"),
         ("nodeType: CloudPermanent, staticInstances: {count: 1}", 2, "only a Static or CloudStatic group"),
     ] {
         bed.write("group.yaml", &node_group("a", spec));

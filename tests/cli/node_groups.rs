@@ -475,7 +475,7 @@ fn an_old_preemptible_machine_is_replaced_within_the_budget() {
 #[ignore = "needs a Kubernetes control plane"]
 fn chaos_replaces_a_machine_within_the_budget() {
     let (group, busy) = with_its_place_taken("chaos", "chaos: {mode: DrainAndDelete, period: 1m}", "");
-    assert_replaces_only_once_the_place_is_free(&group, &busy, "", "chaos has drawn it");
+    assert_replaces_only_once_the_place_is_free(&group, &busy, "", "`chaos` picked it at random");
 }
 
 #[test]
@@ -484,7 +484,7 @@ fn a_roll_waits_for_the_place_of_an_update_and_repeats_nothing_after_a_kill() {
     let (group, busy) = with_its_place_taken("held", "", "cores: 2");
     group.define_cloud("minPerZone: 2, maxPerZone: 2", "", "cores: 4", "");
     let running = group.start(QUICKLY);
-    group.await_wait("updates use up maxConcurrent");
+    group.await_wait("updating nodes use up maxConcurrent");
     assert_eq!(group.verbs(), "");
     take_configuration(&busy);
     until("a machine to be made", || !group.verbs().is_empty());
@@ -569,7 +569,7 @@ fn a_recorded_node_group_takes_up_its_new_definition() {
 fn nodes_that_another_controller_made_are_not_doubled_unasked() {
     let group = Group::of_nodes("foreign", 2, "");
     group.define_cloud("minPerZone: 2, maxPerZone: 2", "", "", "");
-    let doubt = "already has 2 nodes that are none of rollbook's machines";
+    let doubt = "already has 2 nodes that are not among rollbook's machines";
     assert!(group.bed.json("plan group.yaml")["blockers"].to_string().contains(doubt));
     group.bed.exits(3, &format!("run group.yaml --once {QUICKLY}")).says(doubt);
     assert_eq!(group.verbs(), "");
@@ -589,7 +589,7 @@ fn a_class_or_zones_that_are_left_out_replace_no_machine_unasked_and_are_not_sai
     let without_class = whole.replace(&format!("---\n{}\n", whole.lines().find(is_class).unwrap()), "");
     for (text, doubt) in [
         (without_class, "the instance class TestInstanceClass/small is not given"),
-        (whole.replace("zones: [a], ", ""), "none of rollbook's machines in its zones"),
+        (whole.replace("zones: [a], ", ""), "not among rollbook's machines in its zones"),
     ] {
         group.bed.write("group.yaml", &text);
         assert!(group.bed.json("plan group.yaml")["blockers"].to_string().contains(doubt));

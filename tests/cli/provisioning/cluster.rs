@@ -127,7 +127,9 @@ fn neither_the_endpoint_that_aws_reports_nor_a_kubeconfigs_other_cluster_is_cont
     let [reported, other] = listeners.each_ref().map(|it| format!("https://{}", it.local_addr().unwrap()));
     account.aws.set("cluster", json!({"endpoint": reported}));
     account.always_set("web.yaml", None);
-    account.ok("run web.yaml").says("nodes are neither drained nor awaited, because there is no kubeconfig");
+    account
+        .ok("run web.yaml")
+        .says("nodes will not be drained or waited for, because there is no kubeconfig");
     account.ok("rollback web --yes");
     account.exits(3, "resume web").says("and its instances, undrained?");
     account.ok("cancel web");
@@ -143,7 +145,7 @@ fn neither_the_endpoint_that_aws_reports_nor_a_kubeconfigs_other_cluster_is_cont
     account.use_image(1);
     account.ok("plan web.yaml").says("context staging is for another cluster").omits("drain ");
     account.exits(1, "run web.yaml").says("2 instances would be replaced");
-    account.ok("run web.yaml --set no_cluster=true").says("nodes are neither drained nor awaited");
+    account.ok("run web.yaml --set no_cluster=true").says("nodes will not be drained or waited for");
     assert_eq!(account.images(), [1, 1]);
     for listener in listeners {
         listener.set_nonblocking(true).unwrap();

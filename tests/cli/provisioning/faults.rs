@@ -252,6 +252,6 @@ fn a_scaling_group_that_has_lost_a_tag_keeps_its_launch_template() {
     let key = "instancegroups.keikoproj.io/InstanceGroup";
     let tag = json!({"ResourceId": "prod-shop-web", "ResourceType": "auto-scaling-group", "Key": key});
     account.aws.ask("autoscaling", "delete_tags", json!({"Tags": [tag]}));
-    account.exits(1, "destroy web.yaml --yes").says("remains with all that it may use");
+    account.exits(1, "destroy web.yaml --yes").says("and the resources that it may use are not deleted");
     account.assert_one_of_each();
 }

@@ -45,7 +45,7 @@ fn a_cluster_that_is_too_new_for_amazon_linux_2_gets_amazon_linux_2023() {
 
     account.use_image(0);
     account.configure(json!({"bootstrapOptions": {"containerRuntime": "dockerd"}}));
-    account.exits(1, "run web.yaml").says("is taken for amazonlinux2023").says("os-family");
+    account.exits(1, "run web.yaml").says("seems to be amazonlinux2023").says("os-family");
 }
 
 #[test]

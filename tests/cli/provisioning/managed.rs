@@ -55,7 +55,7 @@ fn a_managed_node_group_is_created_once_updated_in_place_and_destroyed() {
     assert_eq!([&group["version"], &group["releaseVersion"]], ["1.32", "1.32.9-20261201"]);
 
     edit(json!({"minSize": 1, "maxSize": 1}));
-    account.exits(3, "run web.yaml").says("EKS then ends 1 of its 2 nodes itself");
+    account.exits(3, "run web.yaml").says("EKS then terminates 1 of its 2 nodes itself");
     assert_eq!(described().unwrap()["scalingConfig"]["desiredSize"], 2);
     account.ok("approve web");
     account.ok("resume web");

@@ -159,7 +159,7 @@ fn a_change_after_which_auto_scaling_ends_instances_says_how_many_and_asks() {
         [(json!({"subnets": [fleet.aws.subnets[0]]}), 2), (json!({"mixedInstancesPolicy": spot}), 1)];
     for (change, count) in changes {
         fleet.configure(change);
-        let harm = format!("ends up to {count} of the 4 instances itself, undrained");
+        let harm = format!("terminates up to {count} of the 4 instances itself, undrained");
         fleet.ok("plan web.yaml").says(&harm);
         fleet.aws.forget_calls();
         fleet.exits(3, "run web.yaml").says(&harm);

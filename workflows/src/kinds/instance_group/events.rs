@@ -44,7 +44,7 @@ pub struct ChangePlan {
 impl Describe for ProvisioningEvent {
     fn describe(&self) -> Description {
         let Self::Planned(plan) = self else {
-            return Description::Routine("the group cannot be had as it is defined");
+            return Description::Routine("the group's definition cannot be applied");
         };
         let changes =
             if plan.changes.is_empty() { "nothing to change".into() } else { plan.changes.join("; ") };

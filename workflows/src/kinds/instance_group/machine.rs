@@ -200,7 +200,7 @@ impl Kind for ProvisioningMachine {
         }
         let change_plan = match GraphView(discovery, steps).stdout(steps::DISCOVERY_STEP) {
             Some(printed) => ChangePlan::read(def, printed, scope.purpose().destroys()),
-            None => Err("the survey was skipped, and nothing can be done without it".into()),
+            None => Err("the run cannot continue without the step `survey`, which was skipped".into()),
         };
         Some(Decision::record(match change_plan {
             Ok(change_plan) => ProvisioningEvent::Planned(change_plan.into()),

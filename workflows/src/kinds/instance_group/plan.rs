@@ -100,7 +100,7 @@ impl Provisioning {
             planner
                 .plan
                 .warnings
-                .push(format!("InstanceGroup {} is not all in service: {cause}", self.fleet()));
+                .push(format!("InstanceGroup {} is not fully in service: {cause}", self.fleet()));
         }
         Ok(observation)
     }

@@ -23,8 +23,8 @@ impl NodeGroup {
             return None;
         }
         Some(format!(
-            "node group {} already has {} nodes that are none of rollbook's machines in its zones ({}). \
-             New machines would come beside them, and any that the provider lists would be replaced",
+            "node group {} already has {} nodes that are not among rollbook's machines in its zones ({}). \
+             New machines would be added beside them, and any that the provider lists would be replaced",
             self.name,
             view.foreign.len(),
             some_of(view.foreign.iter())

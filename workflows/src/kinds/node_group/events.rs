@@ -60,16 +60,16 @@ pub struct NodeGroupObservation {
 impl Describe for NodeGroupEvent {
     fn describe(&self) -> Description {
         match self {
-            Self::Looking { .. } => Description::Routine("looking at the cluster"),
+            Self::Looking { .. } => Description::Routine("checking the cluster"),
             Self::Drifted {} => Description::Routine("something has changed"),
-            Self::Dropped {} => Description::Routine("no longer looking"),
+            Self::Dropped {} => Description::Routine("stopped checking"),
             Self::Changing { change } if change.is_drain() => news(format!("draining node {}", change.name)),
             Self::Changing { .. } => Description::Routine("making a change"),
             Self::Stopping {} => Description::Routine("stopping a drain"),
-            Self::Missed {} => Description::Routine("a change may not have been made; looking again"),
+            Self::Missed {} => Description::Routine("a change may not have been made; checking again"),
             Self::Changed { what } => news(format!("done for {what}")),
             Self::Failed { error } | Self::Refused { error } => news(format!("degraded: {error}")),
-            Self::Accepted { .. } => news("its machines may be made and replaced"),
+            Self::Accepted { .. } => news("approved: the group's machines may be created and replaced"),
             Self::Excused { .. } => news("no longer counts against maxConcurrent"),
             Self::Read(observed) if observed.found.condemned.is_empty() => {
                 Description::Routine("cluster read")

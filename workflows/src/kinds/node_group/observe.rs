@@ -98,7 +98,7 @@ impl Reconcile<&NodeGroup> for NodeGroupMachine {
     fn observe(&self, def: &NodeGroup, scope: Scope, outcome: &Outcome) -> Result<Self::Observed, String> {
         let Outcome::Many(outcomes) = outcome else { return Err(outcome.error_message()) };
         let [Outcome::Notes(notes), listings @ ..] = &outcomes[..] else {
-            return Err("the store's notes could not be read".into());
+            return Err("the node group's record could not be read from the store".into());
         };
         let recorded: Option<String> =
             notes.get("").map(|text| parse(&cluster_key(def), text)).transpose()?;

@@ -100,13 +100,20 @@ impl Inspect for NodeGroupMachine {
             }
             if let Some(((doubt, reason), since)) = &self.doubt {
                 let accept = Decision::record(NodeGroupEvent::Accepted { doubt: *doubt });
-                report.ask(*since, format!("{reason}. If that is meant, approve"), [(Verb::Approve, accept)]);
+                report.ask(
+                    *since,
+                    format!("{reason}. If you intend that, approve"),
+                    [(Verb::Approve, accept)],
+                );
             }
             self.permits.report(self.view.wanted.as_ref().map(|(node, _)| node.as_str()), report);
             let updating: Vec<&String> = self.updating().collect();
             if updating.len() >= self.view.limit.max(1) && self.zones.values().any(GroupMachine::has_queue) {
                 let nodes = some_of(updating.into_iter());
-                let reason = format!("no machine can go while updates use up maxConcurrent: {nodes}");
+                let reason = format!(
+                    "no machine can be taken out of service while these updating nodes use up \
+                     maxConcurrent: {nodes}"
+                );
                 report.tell(self.reconciler.observed, reason);
             }
             for (number, (node, concern)) in self.view.concerns.iter().enumerate() {

@@ -47,7 +47,7 @@ pub fn load(reader: &GroupReader, section: &Section) -> Result<CrdStrategy, Prob
             _ => Concurrency::Forbid,
         },
         max_retries: retries
-            .map_err(|it| it.suggest("after that many, the run asks a person"))?
+            .map_err(|it| it.suggest("write how many retries to make before the run waits for you"))?
             .unwrap_or(RETRIES),
         timeout: reader.settings.period(reader.place, "upgrade_timeout", TIMEOUT)?,
     };

@@ -232,8 +232,8 @@ fn managed(section: &Section) -> Result<EksManaged, Problem> {
     let configuration = section.get("configuration");
     let field = |name| configuration.get(name);
     if !field("keyPairName").is_set() {
-        let fix = "add `keyPairName`, or remove them";
-        field("securityGroups").forbid("only say where ssh may come from, which needs a key pair", fix)?;
+        let fix = "add `keyPairName`, or remove `securityGroups`";
+        field("securityGroups").forbid("only controls ssh access, which needs a key pair", fix)?;
     }
     let mut labels = field("labels").labels()?;
     labels.extend(field("nodeLabels").labels()?);

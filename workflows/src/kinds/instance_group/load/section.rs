@@ -161,7 +161,9 @@ impl<'a> Section<'a> {
         if is_label_key(key) && is_label_value(value) {
             return Ok(());
         }
-        Err(self.problem(&format!("has `{key}={value}`, which Kubernetes does not take")).suggest(LABEL_RULE))
+        Err(self
+            .problem(&format!("has `{key}={value}`, which Kubernetes does not accept"))
+            .suggest(LABEL_RULE))
     }
 
     /// Refuses a node's label that a kubelet would not start with.

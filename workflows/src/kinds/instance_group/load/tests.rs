@@ -299,7 +299,7 @@ fn what_is_wrong_or_unsupported_is_refused_by_name() {
             "over 16 KiB",
         ),
         (group("", "suspendProcesses: [Lunch]"), "did you mean `Launch`?"),
-        (group("", "labels: {a: \"b' c\"}"), "which Kubernetes does not take"),
+        (group("", "labels: {a: \"b' c\"}"), "which Kubernetes does not accept"),
         (group("", "labels: {node-role.kubernetes.io/worker: ''}"), "with which the kubelet does not start"),
         (group("@default-labels: a.k8s.io/b=c", ""), "with which the kubelet does not start"),
         (group("", "bootstrapArguments: --node-labels=kubernetes.io/role=a"), "the kubelet does not start"),

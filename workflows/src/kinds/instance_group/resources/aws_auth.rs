@@ -113,7 +113,7 @@ fn entries(text: &str) -> Result<Vec<Value>, String> {
         Ok([Node { content: Content::List(items), .. }]) if items.iter().all(|it| it.entries().is_some()) => {
             Ok(items.iter().map(value).collect())
         }
-        Ok(_) => Err(format!("mapRoles in {NAME} is no list of maps")),
+        Ok(_) => Err(format!("mapRoles in {NAME} is not a list of maps")),
         Err(problem) => Err(format!("mapRoles in {NAME} cannot be read: {}", problem.message)),
     }
 }

@@ -89,7 +89,9 @@ impl Owner {
                 continue;
             }
             if let Some((first, _)) = found.own.as_ref().filter(|(first, _)| *first != name) {
-                return Err(format!("both {first} and {name} have the tags of {self}; take them off one"));
+                return Err(format!(
+                    "both {first} and {name} have the tags of {self}; remove the tags from one of them"
+                ));
             }
             found.own = Some((name, resource));
         }
@@ -198,7 +200,8 @@ pub struct Discovery {
 impl Discovery {
     /// Reads the JSON that a discovery has printed.
     pub(crate) fn read(printed: &str) -> Result<Self, String> {
-        serde_json::from_str(printed).map_err(|error| format!("the survey cannot be read: {error}"))
+        serde_json::from_str(printed)
+            .map_err(|error| format!("the output of the step `survey` cannot be read: {error}"))
     }
 }
 

@@ -58,7 +58,7 @@ pub fn merge(first: Tree, second: Tree, path: &str, overrides: bool) -> Result<T
             Branches::List(union(kept, added, overrides, &identity))
         }
         _ => {
-            let message = format!("`{path}` has one shape here and another in its default");
+            let message = format!("`{path}` has a different type here than in its default");
             return Err(second.span.problem(message));
         }
     };

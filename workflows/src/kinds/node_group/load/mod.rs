@@ -60,7 +60,7 @@ pub fn load_document(
         return Err(problem.suggest("remove it, and use `rollbook destroy` to remove the group"));
     }
     if let Some(fencing) = spec.fencing.as_ref().filter(|it| *it.mode == FencingMode::Watchdog) {
-        let problem = fencing.mode.span.problem("rollbook fences no node");
+        let problem = fencing.mode.span.problem("rollbook does not support fencing");
         return Err(problem.suggest("remove `fencing`, or set `mode: Disabled`"));
     }
     let scope = DocumentScope { folder: document.folder.clone(), ..DocumentScope::default() };
@@ -173,7 +173,7 @@ fn template(written: &ManifestTemplate) -> Result<NodeTemplate, Problem> {
         if is_label_key(key) && is_label_value(value) {
             return Ok(());
         }
-        Err(key.span.problem(format!("Kubernetes does not take `{key}={value}`")).suggest(LABEL_RULE))
+        Err(key.span.problem(format!("Kubernetes does not accept `{key}={value}`")).suggest(LABEL_RULE))
     };
     written.labels.iter().flat_map(|map| &map.0).try_for_each(|(key, value)| check_label(key, value))?;
     // An annotation's value is any text, and the domain in its key may have capitals.
@@ -207,7 +207,7 @@ fn disruptions(place: Place, spec: &ManifestSpec) -> Result<(Approval, Vec<Windo
     let none = Disruptions::default();
     let Disruptions { approval_mode, automatic, rolling_update } = spec.disruptions.as_ref().unwrap_or(&none);
     let mode = approval_mode.as_ref().map_or(ManifestMode::Automatic, |mode| mode.value);
-    let reason = "`approvalMode` is another";
+    let reason = "`approvalMode` selects a different mode";
     if mode != ManifestMode::Automatic {
         refuse("automatic", automatic.as_ref().map(|it| it.span), reason)?;
     }

@@ -105,7 +105,7 @@ pub fn disrupt(
     let drains = def.approval == Approval::Automatic { drains: true } && !(is_alone && def.name == "master");
     if is_draining(node) && !(is_asking && is_open && drains) && !node.has(PERMITTED) {
         call_off_drain(node);
-        return Disruption::Edited("call its drain off");
+        return Disruption::Edited("cancel its drain");
     }
     match (def.approval, window) {
         _ if !is_asking => Disruption::Unasked,
@@ -138,10 +138,10 @@ impl Concern {
     pub fn describe(&self, def: &NodeGroup, node: &str) -> String {
         match self {
             Self::Overdue => format!(
-                "node {node} has not finished its update within {}, and keeps its place in maxConcurrent",
+                "node {node} has not finished its update within {}, and still counts against maxConcurrent",
                 def.update_timeout
             ),
-            Self::Down => format!("node {node} is not Ready, and takes a place in maxConcurrent"),
+            Self::Down => format!("node {node} is not Ready, and counts against maxConcurrent"),
             Self::Manual => format!("node {node} asks for a disruption, which a person must approve"),
             Self::Window(opens) => format!(
                 "node {node} asks for a disruption, and no window is open until {}",

@@ -241,12 +241,12 @@ impl RuleInput<'_> {
         });
         draft.edit("publish the configuration", |next| configuration.publish(next));
         if let Some(machine) = machine {
-            draft.edit("note its machine", |next| next.set(MACHINE_ZONE, machine.zone));
+            draft.edit("record its machine's zone", |next| next.set(MACHINE_ZONE, machine.zone));
         }
         if node.has(APPROVED) && node.is_ready && configuration.is_on(node) {
             draft.edit("finish its update", approval::finish);
         } else if node.has(APPROVED) && approval::approved_at(node).is_none() {
-            draft.edit("start its deadline", |next| approval::approve(next, self.now));
+            draft.edit("start its update timeout", |next| approval::approve(next, self.now));
         }
         let mut concern = stranded(def, node);
         let is_late =
@@ -277,7 +277,7 @@ impl RuleInput<'_> {
             Disruption::Replace => concern = Some(Concern::Irreplaceable),
         }
         if self.excused.contains(name) && approval::is_draining(node) {
-            draft.edit("call its drain off", approval::call_off_drain);
+            draft.edit("cancel its drain", approval::call_off_drain);
         }
         // The run may end before or after this edit is applied, so a cordon in either state counts.
         if approval::is_disrupted(&draft.next) {
@@ -288,7 +288,7 @@ impl RuleInput<'_> {
             let mut released = cordoned.clone();
             approval::call_off_drain(&mut released);
             let release = |patch| {
-                ClusterChange::new(ObjectKind::Node, name, "call its drain off", ObjectChange::Patch(patch))
+                ClusterChange::new(ObjectKind::Node, name, "cancel its drain", ObjectChange::Patch(patch))
             };
             found.view.releases.extend(cordoned.patch(&released).map(release));
         }
@@ -365,7 +365,9 @@ impl RuleInput<'_> {
         let is_whole = nodes.len() > 1 && found.view.ready == nodes.len() && found.condemned.is_empty();
         if is_whole && let Some((seed, minutes)) = self.seed.zip(cloud.chaos_minutes) {
             let victim = deletion::chaos(seed, &candidates, minutes, self.last_pick, self.now);
-            found.condemned.extend(victim.map(|node| (node.name.clone(), "chaos has drawn it".into())));
+            found
+                .condemned
+                .extend(victim.map(|node| (node.name.clone(), "`chaos` picked it at random".into())));
         }
     }
 }

@@ -38,7 +38,7 @@ pub fn change(
         lines.map(|(priority, patterns)| format!("{priority}: {}\n", json!(patterns))).collect();
     let what = match wanted {
         Some(priority) => format!("give node group {} the priority {priority}", def.name),
-        None => format!("take node group {} out", def.name),
+        None => format!("remove the priority of node group {}", def.name),
     };
     let mut object = json!({"data": {"priorities": text}});
     Ok(Some(match present {
@@ -59,7 +59,7 @@ fn parse(text: &str) -> Result<Priorities, Problem> {
     let Some(document) = documents.first() else { return Ok(Priorities::new()) };
     let entries = document.entries().ok_or_else(|| document.expected("a map"))?.iter().map(|entry| {
         let priority =
-            entry.key.parse().map_err(|_| entry.key_span.problem(format!("`{}` is no number", entry.key)));
+            entry.key.parse().map_err(|_| entry.key_span.problem(format!("`{}` is not a number", entry.key)));
         Ok((priority?, entry.value.read()?))
     });
     entries.collect()

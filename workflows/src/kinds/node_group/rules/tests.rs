@@ -265,7 +265,7 @@ fn the_runtime_and_the_zones_are_resolved() {
 fn what_cannot_be_resolved_or_honoured_is_refused() {
     let chaos = cloud("").replacen('{', "{chaos: {period: 0m}, ", 1);
     for (spec, set, words) in [
-        ("{nodeType: Static, fencing: {mode: Watchdog}}", None, "rollbook fences no node"),
+        ("{nodeType: Static, fencing: {mode: Watchdog}}", None, "rollbook does not support fencing"),
         ("{nodeType: Static, gpu: {sharing: Shared}}", None, "`Shared`"),
         ("{nodeType: Static, chaos: {mode: DrainAndDelete}}", None, "`chaos` means nothing"),
         (

@@ -23,7 +23,7 @@ impl Comparer<'_> {
 
         let family = self.os_family(eks, &mut diff)?;
         if let Some(cause) = &discovery.unreached {
-            diff.left_out.push(format!("nodes are neither drained nor awaited, because {cause}"));
+            diff.left_out.push(format!("nodes will not be drained or waited for, because {cause}"));
         }
         let identity = self.identity(eks, &mut diff.before)?;
         self.admit(eks, &identity, family, &mut diff)?;
@@ -106,7 +106,8 @@ impl Comparer<'_> {
         self.attachments(eks, &name, processes.clone(), &mut diff.before);
         diff.after.extend(warm_pool("warm-pool", &name, pool, eks.warm_pool));
         if processes.contains(LAUNCH) {
-            diff.left_out.push("instances are not awaited, because the process Launch is suspended".into());
+            diff.left_out
+                .push("instances will not be waited for, because the process Launch is suspended".into());
         } else if !diff.is_locked {
             diff.readiness = Some(AwsOperation::Ready(name));
         }
@@ -272,7 +273,8 @@ impl Comparer<'_> {
         // Such a group may have lost a tag, and still launch from the template.
         if let Some(name) = self.discovery.group.untagged().next() {
             diff.remains.push(format!(
-                "scaling group {name} remains with all that it may use, because it lacks this group's tags"
+                "scaling group {name} and the resources that it may use are not deleted, because it lacks \
+                 this group's tags"
             ));
             return Ok(diff);
         }

@@ -32,8 +32,8 @@ impl Comparer<'_> {
                 let found = found.unwrap_or(default_families(&cluster.version)[0]);
                 if !suits(eks, found) {
                     return Err(format!(
-                        "the image {image} is taken for {found}, and the group has settings for Amazon Linux 2; \
-                         say which it is in {ANNOTATION}"
+                        "the image {image} seems to be {found}, but the group has settings for \
+                         Amazon Linux 2; name the image's OS in {ANNOTATION}"
                     ));
                 }
                 found

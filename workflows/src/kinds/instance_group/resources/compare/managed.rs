@@ -16,8 +16,8 @@ impl Comparer<'_> {
         let wanted = Managed { desired, ..self.wanted_node_group(group, &diff.name) };
         if let Some(size) = desired.filter(|size| *size > group.max_size) {
             let text = format!(
-                "Lower the maxSize of node group {}? EKS then ends {} of its {size} nodes itself, and heeds no \
-                 disruption budget",
+                "Lower the maxSize of node group {}? EKS then terminates {} of its {size} nodes itself, and \
+                 ignores disruption budgets",
                 diff.name,
                 size - group.max_size
             );
@@ -76,8 +76,8 @@ impl Comparer<'_> {
         if let (Some(_), Some(found)) = (adopted, &mut found) {
             found.tags.extend(self.owner.tags.clone());
             let text = format!(
-                "Take over {kind} {name}, which no group has tagged? Stop instance-manager first, or whatever else \
-                 keeps it"
+                "Take over {kind} {name}, which no group has tagged? Stop instance-manager first, or \
+                 whatever else manages it"
             );
             diff.questions.push(Question { step: "takeover", text });
             let change = ResourceChange::Ownership(kind, Shift { from: false, to: true });
@@ -96,7 +96,7 @@ impl Comparer<'_> {
         if let Some((name, found)) = &self.discovery.managed.own {
             let harm = match found.desired {
                 Some(size) => {
-                    format!("EKS drains its {size} nodes, and ends the pods that remain after a few minutes")
+                    format!("EKS drains its {size} nodes, and kills the pods that remain after a few minutes")
                 }
                 None => "EKS deletes the pods that run under it".into(),
             };

@@ -18,13 +18,16 @@ impl Comparer<'_> {
         let causes = [
             (self.moved(eks, found, wanted), "to spread them over the zones of its subnets"),
             (self.repurchased(found, wanted, size), "to meet the new share of spot instances"),
-            (if gains_weight(&found.settings, wanted) { size } else { 0 }, "since they weigh more"),
+            (
+                if gains_weight(&found.settings, wanted) { size } else { 0 },
+                "because their weights have increased",
+            ),
         ];
         let causes = Vec::from_iter(causes.into_iter().filter(|(count, _)| size.min(*count) > 0));
         let most = causes.iter().map(|(count, _)| *count).reduce(|sum, count| sum + count)?.min(size);
         let reasons = Vec::from_iter(causes.iter().map(|(_, reason)| *reason)).join(" and ");
         Some(format!(
-            "Auto Scaling then ends up to {most} of the {size} instances itself, undrained, {reasons}"
+            "Auto Scaling then terminates up to {most} of the {size} instances itself, undrained, {reasons}"
         ))
     }
 
