@@ -153,11 +153,15 @@ impl Launch {
         let is_reserved = |tag: &String| tag.starts_with("aws:") || tag.starts_with("rollbook.");
         Some(if template.is_none() && (self.image.is_none() || self.instance_type.is_none()) {
             let remedy = "write `launch_template`, or both `image` and `instance_type`";
-            ["", "this gives nothing to launch", remedy]
+            ["", "this spec does not say what to launch", remedy]
         } else if template.is_some_and(|it| it.name.is_some() == it.id.is_some()) {
             ["launch_template", "this must name one launch template", "write either `name` or `id`"]
         } else if template.is_some_and(|it| !it.version.parse().is_ok_and(|number: u64| number > 0)) {
-            ["launch_template", "a change behind this version would not show", "write the version's number"]
+            [
+                "launch_template",
+                "the version must be a fixed number, or rollbook could not tell when the template changes",
+                "write the version's number",
+            ]
         } else if self.image.as_ref().is_some_and(|image| !image.starts_with("ami-")) {
             ["image", "this is not the id of an image", "write one that starts with `ami-`"]
         } else if self.tags.keys().any(is_reserved) {

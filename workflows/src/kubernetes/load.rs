@@ -71,12 +71,16 @@ pub fn action(
         Short::Map(options) => (options.node.as_ref(), &**options),
     };
     if node.is_none() && place.fleet.is_none() {
-        let problem = written.span.problem("there is no member here, so this needs a node");
+        let problem = written.span.problem("this step does not run for a member, so it must name a node");
         return Err(problem.suggest("write the node's name"));
     }
     let policy = policy(place, &options.empty_dir, &options.unowned, &options.unreachable)?;
     if !is_drain && policy != DrainPolicy::default() {
-        refuse("cordon", Some(written.span), "`empty_dir`, `unowned` and `unreachable` go with `drain`")?;
+        refuse(
+            "cordon",
+            Some(written.span),
+            "`empty_dir`, `unowned` and `unreachable` only apply to `drain`",
+        )?;
     }
     Ok(NodeCall {
         context: optional(&options.context, |text| Ok(place.non_empty(text)?.value))?,

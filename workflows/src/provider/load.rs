@@ -110,7 +110,11 @@ pub fn load(
     }
     let written: WrittenProvider = node.read()?;
     for (field, text) in [("kind", &written.kind), ("name", &written.name)] {
-        refuse(field, text.as_ref().map(|text| text.span), "this provider is not a document of its own")?;
+        refuse(
+            field,
+            text.as_ref().map(|text| text.span),
+            "only a separate provider document has `kind` and `name`",
+        )?;
     }
     build(place, &written, node.span, Path::new(""), role)
 }
@@ -225,7 +229,11 @@ fn build(
         refuse("settle", settle.as_ref().map(|text| text.span), "this provider's listing never lags")?;
     }
     if channel != Channel::Command {
-        refuse("deduplicates", deduplicates.as_ref().map(|text| text.span), "it goes with `commands`")?;
+        refuse(
+            "deduplicates",
+            deduplicates.as_ref().map(|text| text.span),
+            "it only applies to a provider with `commands`",
+        )?;
     }
     Ok(Provider {
         folder: folder.to_string_lossy().into_owned(),

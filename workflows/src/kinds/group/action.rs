@@ -176,11 +176,13 @@ impl Provide {
             (None, None, _) if is_unsent => JobEvent::Looked { witness: None },
             _ if may_lag(job, now) => return None,
             (Some(instance), ..) => unknown(format!(
-                "{} is listed without the hash or the logical id that it was given; `create` must keep the tags, and `list` print them",
+                "{} is listed without the hash or the logical id that it was given; `create` must set the \
+                 tags, and `list` must print them",
                 instance.id
             )),
             (None, Some(other), _) => unknown(format!(
-                "it printed {}, which is listed without this group's tag and this create's key; `create` must keep the tags, and `list` print them",
+                "`create` printed {}, which is listed without this group's tag and this create's key; \
+                 `create` must set the tags, and `list` must print them",
                 other.id
             )),
             (None, None, Some((error, true))) => fail(error.clone()),
@@ -188,7 +190,7 @@ impl Provide {
                 fail("the new instance is not listed; it may have ended at once".into())
             }
             (None, None, send_error) => {
-                let said = send_error.as_ref().map_or("it succeeded", |(error, _)| error);
+                let said = send_error.as_ref().map_or("the create reported success", |(error, _)| error);
                 let settle = group.provider.settle;
                 unknown(format!("{said}, and no instance with the key {key} was listed within {settle}"))
             }

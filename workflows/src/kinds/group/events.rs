@@ -88,13 +88,13 @@ impl Describe for GroupEvent {
 
     fn describe(&self) -> Description {
         match self {
-            Self::Looking {} => Description::Routine("looking at the instances"),
+            Self::Looking {} => Description::Routine("checking the instances"),
             Self::Drifted {} => Description::Routine("something has changed"),
-            Self::Dropped {} => Description::Routine("no longer looking"),
+            Self::Dropped {} => Description::Routine("stopped checking"),
             Self::Checking {} => Description::Routine("listing the instances again"),
             Self::Checked { missing } if missing.is_empty() => Description::Routine("no instance is missing"),
             Self::Checked { missing } => {
-                news(format!("not listed: {}; looking afresh", some_of(missing.iter())))
+                news(format!("not listed: {}; checking the group again", some_of(missing.iter())))
             }
             Self::Confirmed { gone, .. } => news(format!("confirmed as gone: {}", some_of(gone.iter()))),
             Self::RoundEnded {} => Description::Routine("round ended"),
@@ -122,9 +122,9 @@ impl GroupObservation {
         };
         let mut parts: Vec<String> = Vec::new();
         if self.adopted.is_some() {
-            parts.push("another run has updated the group, and its spec is kept up now".into());
+            parts.push("another run has updated the group, so this run now maintains the new spec".into());
         }
-        parts.extend(named("no run accounts for", &self.unaccounted));
+        parts.extend(named("not made by any run", &self.unaccounted));
         parts.extend(named("gone", &self.vanished));
         parts.extend(next);
         if parts.is_empty() { Description::Routine("instances listed") } else { news(parts.join("; ")) }

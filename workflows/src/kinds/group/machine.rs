@@ -240,7 +240,7 @@ impl Kind for GroupMachine {
             return self.check_listing(def, scope, query);
         }
         let failure =
-            Ending::Outcome(Outcome::failed("the listing has none of the instances that are in service"));
+            Ending::Outcome(Outcome::failed("the provider lists none of the instances that are in service"));
         let query = if self.distrusts(def, query) { WorkQuery::Conclusion(&failure) } else { query };
         round.rollout.consult(self.spec(def, round.strategy), scope, at, query)
     }

@@ -67,7 +67,7 @@ impl GroupMachine {
         };
         let in_the_way: Vec<String> = found.remove.iter().filter(is_in_the_way).cloned().collect();
         if !record.creates.is_empty() {
-            wait("a create may yet make an instance, with the key", record.creates.keys().collect())
+            wait("an earlier create may still produce an instance; its key", record.creates.keys().collect())
         } else if !adopt.is_empty() && def.provider.capabilities().is_plugin {
             round(Strategy::Label, &adopt)
         } else if !in_the_way.is_empty() {
@@ -81,9 +81,12 @@ impl GroupMachine {
         } else if !found.remove.is_empty() && found.create.is_empty() {
             round(Strategy::Remove, &found.remove)
         } else if !recovering.is_empty() {
-            wait("unhealthy, and replaced if that outlasts the health timeout", recovering)
+            wait("unhealthy, and will be replaced unless healthy again within the health timeout", recovering)
         } else if !missing.is_empty() {
-            wait("not listed, and gone if that outlasts `settle`", missing)
+            wait(
+                "not listed by the provider, and will count as gone unless listed again within `settle`",
+                missing,
+            )
         } else if !replace.is_empty() {
             round(Strategy::Replace, &replace)
         } else if !spare.is_empty() && !scope.purpose().destroys() {

@@ -137,7 +137,7 @@ impl GroupMachine {
         for (id, instance) in unshown {
             let (state, note) = match &instance.down {
                 _ if self.spared.as_ref() == Some(id) => {
-                    (State::Skipped, Some("it runs this engine, and is never destroyed".into()))
+                    (State::Skipped, Some("rollbook itself runs on it, so it is never destroyed".into()))
                 }
                 _ if instance.missing.is_some() => (State::Pending, Some("not listed".into())),
                 Some(down) => (State::Pending, Some(format!("down: {}", down.cause))),
@@ -157,8 +157,10 @@ impl GroupMachine {
         }
         let prefix = step.map(|step| step + "/").unwrap_or_default();
         let own = self.created.iter().filter(|id| self.record.is_live(id));
-        let stays = (before.version.is_none() && before.size > 0)
-            .then_some("no earlier spec was both recorded and in service, so it only goes if the group is larger than it was");
+        let stays = (before.version.is_none() && before.size > 0).then_some(
+            "there is no earlier working spec on record to go back to, so it is only destroyed \
+             if the group has grown",
+        );
         let lines = own.map(|id| Reversal {
             step: format!("{prefix}create"),
             member: Some(id.clone()),

@@ -40,11 +40,11 @@ impl GroupMachine {
         let (name, some) = (&def.name, some_of(ids.iter()));
         let reason = format!("the provider lists none of the instances that group {name} had ({some})");
         if !self.is_asking() {
-            return report.tell(*since, format!("{reason}; waiting to see whether the listing lags"));
+            return report.tell(*since, format!("{reason}; waiting in case the listing is only out of date"));
         }
         let reason = format!(
-            "{reason}. If the listing is broken, mend it. If this is another environment, give its group another name. \
-             If they are really gone, approve"
+            "{reason}. If the listing is broken, fix it. If this is another environment, give its group \
+             another name. If they are really gone, approve"
         );
         let event = GroupEvent::Confirmed { wait: wait_id(*since), gone: ids.clone() };
         let answer =

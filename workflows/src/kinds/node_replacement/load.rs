@@ -45,10 +45,10 @@ fn load(
     let WrittenNodeReplacement { nodes, fleet, budget, windows, around, guards, every, .. } = written;
     if nodes.older_than.is_none() {
         let span = every.as_ref().map(|text| text.span);
-        refuse("every", span, "without `older_than` it would replace the replacements")?;
+        refuse("every", span, "without `older_than` every round would replace the new nodes again")?;
     }
     let surge = budget.as_ref().and_then(|budget| budget.max_surge.as_ref()).map(|text| text.span);
-    refuse("max_surge", surge, "it is the cluster's autoscaler that makes the new nodes")?;
+    refuse("max_surge", surge, "the cluster's autoscaler creates the new nodes, not rollbook")?;
     let members = Source::Kubernetes(Nodes {
         older_than: optional(&nodes.older_than, |text| place.period(text))?,
         is_shuffled: nodes.order == Some(WrittenOrder::Random),
@@ -112,7 +112,7 @@ fn terminate(library: &mut Library, place: Place, node: &Node) -> Result<Step, P
     let reads = RefCell::default();
     let step = steps::load(library, place.in_step(&reads), TERMINATE_STEP.into(), &node.read()?, node)?;
     match reads.take().first() {
-        Some(read) => Err(read.span.problem("no step before `terminate` has output to read")),
+        Some(read) => Err(read.span.problem("`terminate` cannot read the output of other steps")),
         None => Ok(step),
     }
 }

@@ -40,10 +40,10 @@ fn a_faulty_use_of_aws() {
     let (source, target) = ("{tags: {a: b}}", "{elb: web}");
     let nodes = |terminate| format!("kind: node-replacement\nnodes: {{}}\nterminate: {terminate}");
     for (text, message, suggestion) in [
-        (group("§{image: ami-1}"), "nothing to launch", "`instance_type`"),
+        (group("§{image: ami-1}"), "does not say what to launch", "`instance_type`"),
         (group("{image: §latest, instance_type: a}"), "not the id of an image", "ami-"),
         (group("{§imgae: ami-1}"), "unknown field", "`image`"),
-        (group("{launch_template: §{name: a, version: $Latest}}"), "would not show", "number"),
+        (group("{launch_template: §{name: a, version: $Latest}}"), "must be a fixed number", "number"),
         (group("{launch_template: §{version: 1}}"), "one launch template", "`name` or `id`"),
         (group("{image: ami-1, instance_type: a, tags: §{rollbook.group: b}}"), "reserved", "another"),
         (group("{}").replace("{ec2: {}}", "{elb: §web}"), "makes no instances", "`target`"),
@@ -57,7 +57,7 @@ fn a_faulty_use_of_aws() {
             "in eu-west-1",
             "`region`",
         ),
-        (sync(source, "{elb: web}\nspec: §{port: 1}"), "its member's key", "remove"),
+        (sync(source, "{elb: web}\nspec: §{port: 1}"), "each member's key", "remove"),
         (nodes("{ec2: {}, §on_unknown: ask}"), "unknown field", ""),
     ] {
         assert_refused(&[(MAIN, &text)], &[], message, suggestion);

@@ -197,7 +197,7 @@ fn a_faulty_document() {
         (format!("kind: §provider\nname: a\n{COMMANDS}"), "not a definition", "--with"),
         (target("process: x, settle: §1s"), "never lags", "remove"),
         (target("infrakit: x, deduplicates: §true"), "`commands`", "remove"),
-        (target("name: §a, process: x"), "not a document", "remove"),
+        (target("name: §a, process: x"), "only a separate provider document", "remove"),
         (target("process: §'serve {{ params.port }}'"), "never a template", "$PARAM_PORT"),
         (target("haproxy: {socket: s, backend: b, options: §'check; help'}"), "would end", "one line"),
         (sync(&format!("\nmembers: [a]\ntarget: §{{{HAPROXY}}}")), "`address`", "spec"),

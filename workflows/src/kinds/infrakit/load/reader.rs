@@ -170,7 +170,7 @@ impl<'a> GoReader<'a> {
     pub fn flag(self, field: Field) -> Result<bool, Problem> {
         let Some(node) = given(field) else { return Ok(false) };
         let fix = "write `true` or `false`, without quotes";
-        self.json(node)?.as_bool().ok_or_else(|| invalid(node.expected("a truth value")).suggest(fix))
+        self.json(node)?.as_bool().ok_or_else(|| invalid(node.expected("true or false")).suggest(fix))
     }
 
     /// A duration in nanoseconds.
