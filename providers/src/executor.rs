@@ -64,7 +64,7 @@ pub fn context(submission: &Submission) -> Context {
     let lacking = match definition.secrets.iter().find(|name| !secrets.contains_key(*name)) {
         Some(name) => Some(format!("the secret {name} is not set in the environment")),
         None if submission.needed_folder().is_some_and(|folder| !Path::new(folder).is_dir()) => Some(
-            format!("the folder {folder} is missing; `rollbook resume {id} --dir DIR` names a moved one"),
+            format!("the folder {folder} is missing; if it has moved, run `rollbook resume {id} --dir DIR`"),
         ),
         None => None,
     };

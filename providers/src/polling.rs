@@ -61,7 +61,7 @@ pub async fn gate<'a, F: Future<Output = Report>>(
                     }
                     _ => return Outcome::Done(output),
                 }
-                show("passing, and not yet for long enough".into());
+                show("passing, but not yet for long enough".into());
             }
         }
         match watch.during(stop.run_until_cancelled(sleep(pause))).await {
@@ -225,7 +225,7 @@ fn evaluate(end: End, output: &Output, unlike: Option<&str>) -> Verdict {
     match (end, unlike) {
         (End::Done, Some(_)) if printed.is_empty() => Verdict::Bad("it printed nothing".into(), None),
         (End::Done, Some(old)) if printed == old.trim() => {
-            Verdict::Bad("it still prints the same".into(), None)
+            Verdict::Bad("its output has not changed yet".into(), None)
         }
         (End::Done, _) => Verdict::Good,
         (End::Failed { error, code }, _) => Verdict::Bad(error, code),

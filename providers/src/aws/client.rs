@@ -67,7 +67,12 @@ impl Aws {
     /// checks the account again before it sends a call.
     pub async fn identify(&self, access: &Access, accounts: &mut Accounts) -> Result<(), String> {
         let client = self.client(access, accounts.get(access));
-        let timed_out = || AwsError::transient(Delivery::NotSent, "no AWS account could be found in time");
+        let timed_out = || {
+            AwsError::transient(
+                Delivery::NotSent,
+                "timed out while finding out which AWS account the credentials are for",
+            )
+        };
         match timeout(limits::IDENTIFY, client.account()).await.unwrap_or_else(|_| Err(timed_out())) {
             Ok(account) => accounts.pin(access, &account),
             Err(error) if error.is_transient && client.expected.is_some() => {}
@@ -103,7 +108,12 @@ impl Client {
             match page.text(element) {
                 "" => return Ok(items),
                 token if tokens.insert(token.to_owned()) => call.input[parameter] = token.into(),
-                _ => return Err(format!("{call}: the pages go round in a circle").into()),
+                _ => {
+                    return Err(format!(
+                        "{call}: AWS returned the same page token twice, so the list would never end"
+                    )
+                    .into());
+                }
             }
         }
     }
@@ -144,7 +154,8 @@ impl Client {
         match &self.expected {
             Some(expected) if !is_expected(&identity) => {
                 let found = format!("the credentials and the region lead to AWS {}", identity.account);
-                Err(format!("{found}, and not to the recorded {expected}").into())
+                Err(format!("{found}, but this run expects {expected}; check AWS_PROFILE and AWS_REGION")
+                    .into())
             }
             _ => Ok(identity),
         }

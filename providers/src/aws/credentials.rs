@@ -163,7 +163,8 @@ async fn from_profile(transport: &Transport, profile: &Profile, depth: usize) ->
     }
     match IDENTITY_SETTINGS.iter().find(|setting| profile.get(setting).is_some()) {
         Some(setting) => {
-            Err(format!("the AWS profile `{name}` has {setting}, and lacks what goes with it").into())
+            Err(format!("the AWS profile `{name}` has {setting}, but lacks the other settings that it needs")
+                .into())
         }
         None => Ok(None),
     }
@@ -218,7 +219,7 @@ async fn from_role(transport: &Transport, profile: &Profile, role: &str, depth: 
         (None, Some("Ec2InstanceMetadata")) => from_instance(transport).await?,
         _ => return Err(refuse("needs either a source_profile or a known credential_source")),
     };
-    let source = source.ok_or_else(|| refuse("has a credential_source that gives nothing"))?;
+    let source = source.ok_or_else(|| refuse("has a credential_source that gives no credentials"))?;
     let input = json!({
         "RoleArn": role,
         "RoleSessionName": session.unwrap_or(SESSION_NAME),
@@ -227,7 +228,9 @@ async fn from_role(transport: &Transport, profile: &Profile, role: &str, depth: 
     });
     let reply = transport.send(&ApiCall::read(Service::Sts, "AssumeRole", input), &source).await?.xml;
     let field = |name| reply.required(&format!("Credentials/{name}")).map(str::to_owned);
-    let expiry = field("Expiration")?.parse().map_err(|_| refuse("was given an expiry that is no time"))?;
+    let expiry = field("Expiration")?
+        .parse()
+        .map_err(|_| refuse("got credentials from STS with an expiry time that cannot be read"))?;
     Ok(Some(Credential {
         access_key_id: field("AccessKeyId")?,
         secret_access_key: field("SecretAccessKey")?,

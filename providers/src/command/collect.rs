@@ -32,11 +32,14 @@ pub async fn collect(spool: &Spool, ticket: &str, site: &str, stop: &Cancellatio
                 }
             }
             Ok(Some(EntryState::Started(_))) => {
-                break End::interrupted("the keeper process died, so the command's exit status is lost");
+                break End::interrupted(
+                    "rollbook's keeper process died while it watched the command, so the exit status is lost",
+                );
             }
             Ok(Some(EntryState::Lost)) => {
                 break End::interrupted(
-                    "the command left no result here: this host has restarted, it ran on another, or its entry in the spool was deleted",
+                    "the command left no result here: this machine has rebooted, the command ran on another \
+                     machine, or its entry in rollbook's spool folder was deleted",
                 );
             }
             Err(error) => break End::interrupted(error),

@@ -18,8 +18,9 @@ use super::{
 const MAX_NAMED: usize = 3;
 
 const ALLOWANCES: &str = "move such pods and retry, or allow their loss and run the file again with `--supersede`. \
-                          That takes the drain's `empty_dir` or `unowned`, or for an InstanceGroup or a NodeGroup \
-                          `--set drain_empty_dir=NAMESPACE` or `--set drain_unowned=NAMESPACE`";
+                          To allow it, set the drain's `empty_dir` or `unowned`, or for an InstanceGroup or \
+                          a NodeGroup pass `--set drain_empty_dir=NAMESPACE` or \
+                          `--set drain_unowned=NAMESPACE`";
 
 /// Up to this many nodes, listing pods node by node is cheaper than listing those of the whole cluster.
 const PER_NODE_LIST_LIMIT: usize = 20;
@@ -103,7 +104,9 @@ pub async fn round(
     let (mut evictable, returned) = progress.admit(evictable(cluster, Some(&node.name)).await?);
     if evictable.is_empty() {
         log.extend(
-            returned.iter().map(|pod| format!("{} has come in spite of the cordon, and stays", title(pod))),
+            returned.iter().map(|pod| {
+                format!("{} was scheduled in spite of the cordon, and is not evicted", title(pod))
+            }),
         );
         log.push(format!("node {} is {}", node.name, if returned.is_empty() { "empty" } else { "drained" }));
         return Ok(());

@@ -70,7 +70,7 @@ pub fn route(context: Option<&str>, reported: &resources::EksCluster) -> Result<
         [] => Route::None(cause),
         [only] if context.is_none() => Route::Context(only.into()),
         _ => Route::None(format!(
-            "{cause} (`--set context={}` is for this one)",
+            "{cause} (`--set context={}` selects the right cluster)",
             fitting.join("` or `--set context=")
         )),
     })

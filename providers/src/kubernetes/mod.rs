@@ -182,7 +182,10 @@ impl Kubernetes {
 
 fn mismatch(recorded: Option<&str>, Cluster { uid, .. }: &Cluster) -> Option<String> {
     let recorded = recorded.filter(|recorded| recorded != uid)?;
-    Some(format!("the kubeconfig leads to another cluster: its kube-system is {uid}, and not {recorded}"))
+    Some(format!(
+        "the kubeconfig leads to another cluster: its kube-system has the UID {uid}, but this run expects \
+         {recorded}"
+    ))
 }
 
 async fn operate(

@@ -116,7 +116,7 @@ impl<'a> Ec2<'a> {
                 return Ok(reply.required("instancesSet/item/instanceId")?.into());
             }
         }
-        Err("every instance that this create launched has ended; begin a new run".into())
+        Err("every instance that this step launched has been terminated; start a new run".into())
     }
 
     /// Waits for the instance to run. Until then it has no public address, no load balancer accepts it, and
@@ -128,7 +128,7 @@ impl<'a> Ec2<'a> {
             match self.instance(id).await.map_err(|error| error.with_delivery(Delivery::Unknown))? {
                 Some(instance) if has_ended(&instance) => {
                     let cause = instance.get("stateReason/message").map_or("no cause", |it| it.text(""));
-                    return Err(format!("{id} ended as it started: {cause}").into());
+                    return Err(format!("{id} was terminated while it was starting: {cause}").into());
                 }
                 Some(instance) if state(&instance) != "pending" => return Ok(()),
                 _ => {}
@@ -205,7 +205,9 @@ fn launch_input(new: &NewMember) -> Result<Value> {
     let spec = read_spec(&new.spec)?;
     let init = new.init.as_ref().filter(|init| !init.is_empty());
     if !new.attachments.is_empty() || init.is_some() && spec.user_data.is_some() {
-        return Err("EC2 takes no attachments from a flavor, nor its script beside `user_data`".into());
+        return Err(
+            "EC2 cannot use a flavor's attachments, or its init script together with `user_data`".into()
+        );
     }
     let tags: BTreeMap<_, _> = spec.tags.iter().chain(&new.tags).collect();
     let tags = Vec::from_iter(tags.iter().map(|(name, value)| json!({"Key": name, "Value": value})));

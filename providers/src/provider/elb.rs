@@ -53,8 +53,9 @@ impl Provider for Elb<'_> {
 
     async fn create(&self, new: &NewMember<'_>) -> contract::Result<Output> {
         let id = new.spec["id"].as_str().or(new.member.map(|member| &*member.id));
-        let id =
-            id.ok_or_else(|| AwsError::failed("a target stands for a member, so only a sync can add one"))?;
+        let id = id.ok_or_else(|| {
+            AwsError::failed("only an enrollment-sync can add a target, because it needs an existing member")
+        })?;
         self.context.on_aws(self.register(id)).await.map(|()| self.context.output(id))
     }
 

@@ -301,7 +301,7 @@ async fn a_destroy_waits_for_a_request_and_never_cuts_it() {
         let hasty = balancer.bed.send(within("1s", operation(&web(CHECK), destruction("a")))).await;
         assert_failed(
             &hasty,
-            "web/a was not removed within 1s: it is drained, and its connections in use (1)",
+            "web/a was not removed within 1s: it is in drain, but still has connections in use (1)",
         );
         assert_eq!(balancer.list().await[0].text("incomplete").unwrap(), "true");
         tokio::join!(biased; balancer.destroy("a"), async { a.is_holding.store(false, SeqCst) }).0

@@ -162,9 +162,9 @@ impl World {
                 }
                 printed("")
             }
-            AwsOperation::Fits(_, size) if capacity().exceeds(*size as usize) => Outcome::failed(
-                "it has instances that were skipped; cancel this run, and give its command again",
-            ),
+            AwsOperation::Fits(_, size) if capacity().exceeds(*size as usize) => {
+                Outcome::failed("it has instances that were skipped; cancel this run, and start it again")
+            }
             AwsOperation::Fits(..) => printed(""),
             AwsOperation::Surplus(_, size) => {
                 Outcome::Listed(members(capacity().surplus(&resources.outdated(None), *size)))

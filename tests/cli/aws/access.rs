@@ -97,10 +97,13 @@ fn a_source_that_is_broken_is_named_and_no_other_is_tried() {
         ("credential_process = false".into(), "false exited with 1"),
         ("credential_process = cat printed".into(), "cat printed no JSON with `Version: 1`"),
         ("login_session = arn:aws:iam::999999999999:user/ops".into(), "has login_session"),
-        ("aws_access_key_id = AKIAHALF".into(), "has aws_access_key_id, and lacks what goes with it"),
+        (
+            "aws_access_key_id = AKIAHALF".into(),
+            "has aws_access_key_id, but lacks the other settings that it needs",
+        ),
         (format!("{role}\nsource_profile = it"), "a cycle of source profiles"),
         (format!("{role}\nsource_profile = default\nmfa_serial = 1"), "mfa_serial"),
-        (format!("{role}\ncredential_source = Environment"), "gives nothing"),
+        (format!("{role}\ncredential_source = Environment"), "credential_source that gives no credentials"),
     ] {
         cloud.write(".aws/config", &format!("[profile it]\n{lines}"));
         cloud.set_env("AWS_PROFILE", "it");
@@ -151,7 +154,7 @@ fn a_run_waits_while_its_account_or_region_is_another() {
 
     cloud.aws.use_keys(&cloud, None);
     cloud.exits(3, "resume web");
-    cloud.status("web").waits_for(&format!("not to the recorded {recorded}"));
+    cloud.status("web").waits_for(&format!("but this run expects {recorded}"));
     cloud.aws.admit(&cloud);
     cloud.set_env("AWS_REGION", "us-west-2");
     cloud.exits(3, "resume web").says("in us-west-2");
@@ -226,7 +229,7 @@ fn a_containers_credentials_are_renewed_and_not_used_once_they_are_another_accou
     });
     cloud.set_env("AWS_CONTAINER_CREDENTIALS_FULL_URI", &format!("http://{}/credentials", agent.address));
     cloud.set_env("AWS_REGION", Aws::REGION);
-    cloud.exits(3, &cloud.web(0)).says("not to the recorded account");
+    cloud.exits(3, &cloud.web(0)).says("but this run expects account");
     let calls = cloud.aws.calls().into_iter().filter(|call| call["action"] != "sts:GetCallerIdentity");
     assert_eq!(column(&calls.collect(), "account"), [&cloud.aws.account]);
 }

@@ -179,6 +179,6 @@ fn a_withdrawal_keeps_to_the_account_of_its_sync() {
     let each = "[{withdraw: lb}, {run: act patch}]";
     cloud.write("job.yaml", &format!("kind: rolling-update\nmembers: [{id}]\neach: {each}"));
     cloud.aws.use_keys(&cloud, None);
-    cloud.exits(3, "run job.yaml").says(&format!("not to the recorded account {}", cloud.aws.account));
+    cloud.exits(3, "run job.yaml").says(&format!("but this run expects account {}", cloud.aws.account));
     assert_eq!((cloud.ledger().len(), cloud.targets(&arn)), (0, healthy(&[id], 80)));
 }

@@ -183,7 +183,7 @@ fn a_pod_that_tolerates_the_cordon_is_named_and_evicted_once() {
     pool.kubectl(r#"patch pod slow --type merge -p '{"metadata": {"finalizers": null}}'"#);
     engine.exits(0);
     assert_eq!(pool.evictions().len(), 2);
-    pool.ok("logs job drain").says("has come in spite of the cordon");
+    pool.ok("logs job drain").says("was scheduled in spite of the cordon");
 }
 
 #[test]

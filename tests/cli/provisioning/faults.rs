@@ -161,7 +161,7 @@ fn a_scaling_group_that_the_survey_missed_is_neither_taken_for_new_nor_rolled_ba
     account.aws.await_mishap();
     account.plant_scaling_group("prod-shop-web", true);
     account.aws.heal();
-    process.exits(3).says("scaling group prod-shop-web has appeared since the survey");
+    process.exits(3).says("scaling group prod-shop-web did not exist when this run planned its changes");
     account.roll_back("web");
     assert_eq!(account.inventory(), ["template old", "group prod-shop-web", "instance", "instance"]);
 }

@@ -27,9 +27,11 @@ fn without_its_cluster_no_instance_is_replaced_removed_or_given_another_role() {
     fleet.set_env("KUBECONFIG", fleet.path("absent").to_str().unwrap());
     fleet.exits(1, "run web.yaml").says("there is no kubeconfig").says("--set no_cluster=true");
     fleet.misdirect(&["reader", "admin"]);
-    fleet.exits(1, "run web.yaml").says("`--set context=reader` or `--set context=admin` is for this one");
+    fleet
+        .exits(1, "run web.yaml")
+        .says("`--set context=reader` or `--set context=admin` selects the right cluster");
     fleet.misdirect(&["prod"]);
-    fleet.exits(1, "run web.yaml --set context=dev").says("`--set context=prod` is for this one");
+    fleet.exits(1, "run web.yaml --set context=dev").says("`--set context=prod` selects the right cluster");
     assert_eq!((fleet.writes(), fleet.instance_ids()), (vec![], instances));
 
     fleet.write("web.yaml", &original);

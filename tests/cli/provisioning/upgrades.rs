@@ -95,7 +95,7 @@ fn a_resource_is_submitted_once_through_kills_and_again_after_a_failure_within_i
     fleet.end_refresh(&second, "error");
     engine
         .exits(3)
-        .says("was submission 2 of 2")
+        .says("was attempt 2 of 2")
         .says(&format!("kubectl delete refreshes {second} -n crd-retries"));
     assert_eq!((fleet.refreshes().len(), fleet.images()), (2, vec![0, 0]));
 

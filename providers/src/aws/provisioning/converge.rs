@@ -96,7 +96,11 @@ impl<T> OwnedResource<'_, T> {
             Some(_) if self.attempt > 1 => return Ok(()),
             Some(_) => {
                 let fix = "cancel this run, and start another";
-                return Err(format!("{} has appeared since the survey; {fix}", self.title).into());
+                return Err(format!(
+                    "{} did not exist when this run planned its changes, and now does; {fix}",
+                    self.title
+                )
+                .into());
             }
         }
         let seen = self.await_visible().await;

@@ -193,7 +193,10 @@ impl AwsTask<'_> {
             match found.len() {
                 1 => ids.append(&mut found),
                 0 => faults.push(format!("the cluster's VPC has no {noun} named {name}")),
-                _ => faults.push(format!("the {noun} name {name} fits {}", join(&found, " and "))),
+                _ => faults.push(format!(
+                    "the {noun} name {name} is ambiguous: it matches {}",
+                    join(&found, " and ")
+                )),
             }
         }
         Ok(ids)
@@ -303,7 +306,7 @@ impl AwsTask<'_> {
     pub(super) async fn read_aws_auth(&self, site: &Site) -> Result<(String, Mapped)> {
         let get = KubernetesOperation::Get(resource("v1", "configmaps", Some(NAMESPACE)), NAME.into());
         let Reply::Objects(uid, mut maps) = self.call_cluster_at(site, get).await? else {
-            return Err("the cluster gave no aws-auth".into());
+            return Err("the cluster did not return the ConfigMap aws-auth".into());
         };
         Ok((uid, aws_auth::read(&maps.pop().unwrap_or_default(), &site.owner.to_string())?))
     }

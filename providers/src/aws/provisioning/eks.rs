@@ -265,8 +265,8 @@ impl AwsTask<'_> {
             sizes.filter(|(_, max)| present > wanted.desired.unwrap_or_default().max(*max))
         {
             return Err(format!(
-                "node group {name} has grown to {present} nodes, and a maxSize of {max} would have EKS end {} of them; \
-                 cancel this run and start one with that size, which asks first",
+                "node group {name} has grown to {present} nodes, and a maxSize of {max} would make EKS \
+                 terminate {} of them; cancel this run and start one with that size, which asks first",
                 present - max
             )
             .into());

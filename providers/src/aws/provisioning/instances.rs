@@ -128,8 +128,9 @@ impl AwsTask<'_> {
             return Ok(());
         };
         Err(format!(
-            "scaling group {name} has more than {most} instances, and these may still have pods: {}. They were skipped, have \
-             come since, or are on standby. Clear what blocks their drain, cancel this run, and give its command again",
+            "scaling group {name} has more than {most} instances, and these may still have pods: {}. They \
+             were skipped, were launched later, or are on standby. Clear what blocks their drain, cancel \
+             this run, and start it again",
             some_of(ids.iter())
         )
         .into())

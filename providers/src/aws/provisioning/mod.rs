@@ -90,8 +90,10 @@ impl AwsTask<'_> {
                 match (Box::pin(self.change(name, change)).await, &**change) {
                     // Failing to delete old template versions does no harm, and the next run tries again.
                     (Err(error), ResourceChange::Retention { .. }) => {
-                        let stderr =
-                            self.context.mask.text(&format!("old versions stay: {}\n", error.message));
+                        let stderr = self.context.mask.text(&format!(
+                            "old launch template versions were not deleted: {}\n",
+                            error.message
+                        ));
                         return Ok(End::Done.with(Output { stderr, ..Output::default() }));
                     }
                     (result, _) => result?,

@@ -59,7 +59,7 @@ impl AwsTask<'_> {
             }
         }
         let last = names.last().map_or("", String::as_str);
-        Err(give_up(upgrade, last, &format!("has failed, and was submission {0} of {0}", names.len())))
+        Err(give_up(upgrade, last, &format!("has failed, and was attempt {0} of {0}", names.len())))
     }
 
     /// Deals with the group's earlier upgrades that are still under way, as `concurrencyPolicy` says.
@@ -103,7 +103,7 @@ impl AwsTask<'_> {
             KubernetesRequest { context: site.context.clone(), cluster: site.cluster_uid.clone(), operation };
         let reply = Box::pin(self.context.host.kubernetes.send_patiently(&request)).await;
         let Reply::Objects(_, mut objects) = reply.map_err(|error| error.message)? else {
-            return Err("the cluster gave no list".into());
+            return Err("the cluster did not return the list of upgrades".into());
         };
         objects.retain(|it| upgrade.has_scope_of(it));
         Ok(objects)

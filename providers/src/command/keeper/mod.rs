@@ -57,7 +57,9 @@ async fn serve() -> io::Result<()> {
     let Some(hello) = inbox.receive::<Hello>().await else { return Ok(()) };
     let spool = match hello.version.as_str() {
         VERSION => Spool::open(Path::new(&hello.spool)).map_err(|error| error.to_string()),
-        _ => Err(format!("it is version {VERSION} by now, so start rollbook again")),
+        _ => Err(format!(
+            "the rollbook program was replaced by version {VERSION} while it ran; start rollbook again"
+        )),
     };
     outbox.send(&spool.as_ref().map(drop)).await?;
     let spool = spool.map_err(io::Error::other)?;

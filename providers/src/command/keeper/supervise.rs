@@ -338,7 +338,9 @@ impl Running<'_, '_> {
             _ if !self.released => {
                 self.disconnected(format!("ssh did not reach a shell on the host within {timeout}"))
             }
-            Some(SessionKind::Change) => self.disconnected("the host did not report an end in time"),
+            Some(SessionKind::Change) => {
+                self.disconnected("the host did not report the script's exit status in time")
+            }
             _ => End::timed_out(timeout, delegates),
         }
     }

@@ -266,9 +266,11 @@ pub fn ending(word: &str, timeout: Period) -> End {
         "stopped" => End::Stopped,
         "timeout" => End::timed_out(timeout, true),
         "gone" => End::failed("its folder on the host was removed before it could start"),
-        "missing" => End::interrupted("the host has no record of it, as after a reboot"),
+        "missing" => End::interrupted("the host has no record of the command, and may have rebooted"),
         "restarted" => End::unanswered("the host was rebooted before it had ended"),
-        "short" => End::unanswered("it has ended, and the host had no room to keep its output"),
+        "short" => {
+            End::unanswered("the command has ended, but the host had no disk space to keep its output")
+        }
         _ => word.parse().map_or_else(|_| End::unanswered("it was killed on the host"), End::exited),
     }
 }

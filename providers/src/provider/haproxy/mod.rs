@@ -115,7 +115,7 @@ impl<'a> Haproxy<'a> {
                 self.execute_if_present(format!("set server {path} state drain")).await?;
                 "it does not stay in drain".to_owned()
             } else if server.busy > 0 {
-                format!("it is drained, and its connections in use ({}) have not ended", server.busy)
+                format!("it is in drain, but still has connections in use ({})", server.busy)
             } else {
                 self.execute_if_present(format!("set server {path} state maint")).await?;
                 let command = format!("del server {path}");
@@ -143,8 +143,11 @@ impl Provider for Haproxy<'_> {
     }
 
     async fn create(&self, new: &NewMember<'_>) -> Result<Output> {
-        let no_member =
-            || End::failed("an HAProxy server stands for a member, so only a sync can create one");
+        let no_member = || {
+            End::failed(
+                "only an enrollment-sync can create an HAProxy server, because it needs an existing member",
+            )
+        };
         let id = &new.member.ok_or_else(no_member)?.id;
         let (name, address) = (Name::new(id)?, address(&new.spec)?);
         let wants_check = self.options.contains(&"check");

@@ -58,7 +58,7 @@ impl Processes<'_> {
         let limit = self.context.request.timeout;
         let end = match self.context.stop.run_until_cancelled(timeout(limit.into(), exchange)).await {
             Some(Ok(Ok(printed))) => return Ok(printed),
-            Some(Ok(Err(error))) => End::interrupted(format!("cannot hear from the process: {error}")),
+            Some(Ok(Err(error))) => End::interrupted(format!("cannot read the process's output: {error}")),
             Some(Err(_)) => End::unanswered(format!("the process did not start within {limit}")),
             None => End::interrupted("stopped while the process was starting"),
         };
