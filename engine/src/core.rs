@@ -230,7 +230,7 @@ impl<W: Workflow> Core<W> {
         let engine = &mut self.engine;
         engine.head = entry.seq;
         engine.time = entry.time;
-        let nothing_open = || IllegalEvent("no work is open there".into());
+        let nothing_open = || IllegalEvent("it refers to work that is not in progress".into());
         match &entry.role {
             None | Some(Role::Refuses(_)) => {}
             Some(Role::Attaches { site }) => engine.site.clone_from(site),
@@ -243,7 +243,7 @@ impl<W: Workflow> Core<W> {
                 let (intent, presence, site) = (intent.clone(), *presence, engine.site.clone());
                 let open = Open { seq: entry.seq, intent, presence, site, stopping: false };
                 if engine.open.insert(entry.at.clone(), open).is_some() {
-                    return Err(IllegalEvent("work is already open there".into()));
+                    return Err(IllegalEvent("it starts work that is already in progress".into()));
                 }
                 engine.count(presence, 1);
             }
@@ -395,7 +395,7 @@ impl<W: Workflow> CoreExt<W> for Core<W> {
         let event = match self.state.conclude(at, ending, to_log_precision(now).max(self.time())) {
             Some(Conclusion::Event(event)) => event,
             Some(Conclusion::Again(pause)) => return Ok(Some(pause)),
-            None => return Err(CoreError::at(seq, "nothing waits for the work that it opened")),
+            None => return Err(CoreError::at(seq, "nothing waits for the work that it started")),
         };
         let queued = self.batch.shared.len();
         self.record(Decision::abandon(event).at(at.clone()), None, now)?;

@@ -243,7 +243,8 @@ fn start<W: Workflow>(
                 (None, None)
             };
             let effect = lookup.or_else(|| core.state().effect(at, context));
-            let effect = effect.ok_or_else(|| CoreError::at(open.seq, "it opened no known effect"))?;
+            let effect =
+                effect.ok_or_else(|| CoreError::at(open.seq, "rollbook cannot tell what work it started"))?;
             Task::Effect { effect, ticket: core.ticket(open), inherited, pause }
         }
     };

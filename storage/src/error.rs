@@ -26,7 +26,7 @@ pub enum Error {
         through: u64,
     },
     /// Another handle holds a live lease on the run.
-    #[error("run {run} is driven by {driver}")]
+    #[error("another rollbook process is running {run}: {driver}")]
     Driven {
         /// The run that was asked for.
         run: RunId,
@@ -34,7 +34,7 @@ pub enum Error {
         driver: String,
     },
     /// The lease has ended. Nothing was written.
-    #[error("the lease on run {0} has ended")]
+    #[error("this process has lost its lease on run {0}, so another may be running it")]
     Fenced(RunId),
     /// A sequence number or a cell's version was not the expected one. Nothing was written.
     #[error("{0} changed in the meantime")]

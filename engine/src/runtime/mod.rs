@@ -74,7 +74,7 @@ pub enum Error {
     #[error(transparent)]
     Store(#[from] StoreError),
     /// This run cannot be read or continued. Other runs are not affected.
-    #[error("run {run} cannot be carried on: {cause}")]
+    #[error("run {run} cannot be continued: {cause}")]
     Broken {
         /// The run.
         run: RunId,
@@ -98,7 +98,9 @@ fn catch_panic<T>(
     seq: u64,
     work: impl Future<Output = Result<T>>,
 ) -> impl Future<Output = Result<T>> {
-    let panicked = move |_| Err(broken(run)(CoreError::at(seq, "the process panicked at or after it")));
+    let panicked = move |_| {
+        Err(broken(run)(CoreError::at(seq, "rollbook panicked at or after this event, which is a bug")))
+    };
     AssertUnwindSafe(work).catch_unwind().map(move |result| result.unwrap_or_else(panicked))
 }
 

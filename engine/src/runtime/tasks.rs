@@ -79,7 +79,10 @@ impl<W: Workflow> Tasks<W> {
         let abort =
             self.join_set.spawn(AssertUnwindSafe(work).catch_unwind().map(move |result| match result {
                 Ok(ending) => ending.map(|ending| Completion { at, seq, ending }),
-                Err(_) => Err(broken(&run)(CoreError::at(seq, "the work that it opened panicked"))),
+                Err(_) => Err(broken(&run)(CoreError::at(
+                    seq,
+                    "rollbook panicked in the work that this event started, which is a bug",
+                ))),
             }));
         self.by_seq.insert(seq, RunningTask { stop, abort });
     }

@@ -45,7 +45,8 @@ impl Disk {
 
     fn stop(&self, cause: Error) -> Error {
         let pid = std::process::id();
-        let error = format!("{cause}; nothing more is written to the store until process {pid} has left it");
+        let error =
+            format!("{cause}; nothing more is written to the store until rollbook process {pid} has exited");
         self.stopped.get_or_init(|| Error::Unusable(error)).clone()
     }
 

@@ -152,7 +152,9 @@ macro_rules! reply {
     ($kind:ident, $call:expr) => {
         match $call.await? {
             Reply::$kind(value) => Ok(value),
-            _ => Err(Error::Unusable("the process that holds the store answered another question".into())),
+            _ => Err(Error::Unusable(
+                "the process that holds the store sent a reply that does not match the request".into(),
+            )),
         }
     };
 }

@@ -287,7 +287,7 @@ impl<'a> Import<'a> {
 
 fn another_export(run: &RunId) -> Error {
     Error::Occupied(format!(
-        "an interrupted import left run {run} in the store, and this export does not have it so; \
+        "an interrupted import left run {run} in the store, and this export does not match it; \
          import the same export again, or a later one of the same store"
     ))
 }

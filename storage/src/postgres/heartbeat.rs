@@ -125,7 +125,10 @@ impl HeartbeatTask {
             match self.pool.once(attempts.time(), JOIN, &[&id, &self.name, &seconds]).await {
                 Ok(_) => {
                     self.renew(id, LeaseRenewer::new(deadline)).await;
-                    tracing::warn!("this process's lease ran out, so others may have taken its runs");
+                    tracing::warn!(
+                        "this process's lease ran out, so other rollbook processes may have taken over its \
+                         runs"
+                    );
                     self.status_sender.send_replace(HeartbeatStatus::default());
                     attempts = Attempts::default();
                 }

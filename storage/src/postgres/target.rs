@@ -99,7 +99,10 @@ impl Target {
             let is_suspect = url.split_once('?').is_some_and(|(_, query)| query.contains('@'));
             let key =
                 if is_suspect { "one of its parameters".into() } else { format!("the parameter `{key}`") };
-            return Err(format!("{key} is none of {}", KEYWORDS.map(|(key, _)| key).join(", ")));
+            return Err(format!(
+                "{key} is not supported; choose from {}",
+                KEYWORDS.map(|(key, _)| key).join(", ")
+            ));
         }
         for (key, name) in KEYWORDS {
             if let Some(value) = name.and_then(variable) {
@@ -225,7 +228,7 @@ fn hosts_and_ports(settings: &Settings) -> Result<Vec<(String, u16)>, String> {
 fn stored_password(file: &Path, login: [&str; 4]) -> Option<String> {
     if std::fs::metadata(file).ok()?.permissions().mode() & 0o077 != 0 {
         let file = file.display();
-        tracing::warn!("{file} is passed over, because others may read it; `chmod 600` mends that");
+        tracing::warn!("{file} is ignored, because other users have access to it; fix that with `chmod 600`");
         return None;
     }
     passfile::password(&std::fs::read_to_string(file).ok()?, login)
