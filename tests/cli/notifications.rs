@@ -149,7 +149,7 @@ fn a_receiver_that_could_not_work_is_refused() {
         ("{http: {url: 'http://x', body: hi}}", "the notification is the body"),
         ("{http: {url: 'http://x', method: GET}}", "a GET cannot carry"),
         ("{run: 'true', on: [failed]}", "fails"),
-        ("{run: 'true', on: []}", "never hear"),
+        ("{run: 'true', on: []}", "never be notified"),
         ("{on: ends}", "no receiver"),
         ("./page", "not an HTTP URL"),
     ] {

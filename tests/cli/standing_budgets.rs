@@ -265,7 +265,7 @@ fn an_allow_over_http_gets_the_members_that_are_out_in_a_header() {
 fn a_rehearsal_says_that_it_must_wait_for_a_member_that_is_out() {
     let bed = guarded("members: [a, b, c]");
     bed.ok("permit acquire a");
-    bed.ok("rehearse job.yaml").says("cannot finish until members that are out have come back: a");
+    bed.ok("rehearse job.yaml").says("cannot finish until members that are out of service have come back: a");
 }
 
 #[test]

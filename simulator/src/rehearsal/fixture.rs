@@ -183,7 +183,7 @@ impl Setup {
             let listed = ids.into_iter().map(|id| Member { id: id.clone(), fields: Default::default() });
             let source = group.map_or(Source::List(listed.collect()), |group| Source::Group(group.into()));
             self.earlier.extend(made_up::sync(name, source));
-            self.assume(format!("Sync {name} has every member, and no brake holds a withdrawal."));
+            self.assume(format!("Sync {name} already has every member, and its brake stops no removal."));
         }
     }
 }
@@ -236,7 +236,9 @@ pub fn for_clean_run(fixture: &mut Fixture) -> Definition {
             parts::rewrite_steps(each, &mut |step| {
                 if step.name == HEALTH_STEP {
                     step.name = UNCHECKED_GATE.into();
-                    fixture.assumptions.insert("The time for surveys of the whole fleet is left out.".into());
+                    fixture
+                        .assumptions
+                        .insert("The time for health checks of the whole fleet is left out.".into());
                 }
             });
         }

@@ -128,9 +128,11 @@ pub fn rehearse(definition: &Definition, options: &RehearsalOptions) -> Rehearsa
     );
     let holders = Vec::from_iter(out.iter().map(|it| format!("{} (run {})", it.id, it.holder))).join(", ");
     if operator.has_awaited_permits {
-        found.problems.push(format!("it cannot finish until members that are out have come back: {holders}"));
+        found.problems.push(format!(
+            "it cannot finish until members that are out of service have come back: {holders}"
+        ));
     } else if !out.is_empty() {
-        assumptions.push(format!("These members stay out: {holders}."));
+        assumptions.push(format!("These members stay out of service: {holders}."));
     }
     assumptions.extend(assumed(definition, &clean, &found));
     assumptions.extend(is_cut.then(|| format!("Faults were tried on about {SAMPLE_MEMBERS} members.")));
@@ -234,8 +236,9 @@ impl Rehearsal {
         let status = clean.status(RUN);
         if !has_stopped(clean) {
             let (done, total) = (status.summary.progress.done, status.summary.progress.total);
-            self.assumptions
-                .push(format!("It is too large to play out: after {done} of {total}, the rest go as fast."));
+            self.assumptions.push(format!(
+                "It is too large to simulate in full: after {done} of {total}, the rest go at the same pace."
+            ));
         } else if !self.is_complete && clean.core(RUN).standing() != Standing::Stalled {
             self.problems.extend(status.waits.into_iter().map(|wait| wait.reason));
         }
@@ -281,10 +284,10 @@ fn assumed(definition: &Definition, clean: &Simulation, found: &Rehearsal) -> Ve
     let usual = format!("a command takes {COMMAND}, a boot {BOOT}, and a gate passes as soon as it can.");
     let times = match &untimed[..] {
         [] => None,
-        _ if found.earlier_runs == 0 => Some(format!("No earlier run has times, so {usual}")),
-        [step] => Some(format!("No earlier run has a time for {step}, so {usual}")),
+        _ if found.earlier_runs == 0 => Some(format!("There are no timings from earlier runs, so {usual}")),
+        [step] => Some(format!("No earlier run has timed {step}, so {usual}")),
         [step, more @ ..] => {
-            Some(format!("No earlier run has times for {step} and {} more, so {usual}", more.len()))
+            Some(format!("No earlier run has timed {step} and {} more, so {usual}", more.len()))
         }
     };
     let outputs =
@@ -304,7 +307,8 @@ fn assumed(definition: &Definition, clean: &Simulation, found: &Rehearsal) -> Ve
     }
     if parts::definitions(definition).iter().any(|part| !kinds::facts(&part.body).guards.is_empty()) {
         assumed.push(
-            "Guards always have data. They are good, or with a bad release bad as soon as a member has it."
+            "Guards always have data. They are good, except that a bad release turns them bad as soon as \
+             one member has it."
                 .into(),
         );
     }

@@ -101,7 +101,7 @@ fn load_fields(
     let secrets = all_secrets(&scope.secrets, &body);
     let schedule_span = header.schedule.as_ref().map(|schedule| schedule.span);
     if body.loops() {
-        refuse("schedule", schedule_span, "this run never ends, and looks as often as `every` says")?;
+        refuse("schedule", schedule_span, "this run never ends, and `every` sets how often it checks")?;
     }
     if parent.is_some() {
         refuse("schedule", schedule_span, "a child runs when its step does")?;
@@ -151,7 +151,7 @@ fn inherited(parent: &DocumentScope, setting: &Setting) -> Setting {
         let value = parent.with_params(&text, false);
         if let Some(left) = mentions(&value, false).into_iter().find(|mention| mention.root != Root::Member) {
             parent.note_needed_early(left.root);
-            return Err(not_inherited(&text, &format!("it does not see `{}`", &value[left.range])));
+            return Err(not_inherited(&text, &format!("the child cannot read `{}`", &value[left.range])));
         }
         Ok(Text { value, span: text.span })
     }))

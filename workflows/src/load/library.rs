@@ -357,7 +357,7 @@ impl<'a> Library<'a> {
         self.used.document_bytes += bytes;
         if self.used.document_bytes > DEFINITION_MEMORY {
             let problem =
-                span.problem(format!("the definition stands for over {} MiB", DEFINITION_MEMORY >> 20));
+                span.problem(format!("the definition expands to over {} MiB", DEFINITION_MEMORY >> 20));
             return Err(problem.suggest("each `use` counts its child again; split the run"));
         }
         Ok(())

@@ -25,8 +25,8 @@ fn receiver(place: Place, written: &WrittenReceiver, span: Span) -> Result<Notif
     let on = optional(&written.on, |on| match &on.value {
         WrittenOccasions::Text(one) => Ok(vec![*one]),
         WrittenOccasions::List(many) if many.is_empty() => {
-            let problem = on.span.problem("this receiver would never hear anything");
-            Err(problem.suggest("to hear everything, remove `on`"))
+            let problem = on.span.problem("this receiver would never be notified");
+            Err(problem.suggest("to be notified of everything, remove `on`"))
         }
         WrittenOccasions::List(many) => Ok(many.clone()),
     })?;

@@ -313,7 +313,8 @@ impl<'a> Place<'a> {
         let condition = Condition::new(bracket_hyphens(text, true));
         let analysis = Analysis::of_assertion(condition.as_str()).map_err(at(text.span))?;
         if !analysis.names(Root::Response) {
-            let problem = text.span.problem("this does not read the answer, so it would always say the same");
+            let problem =
+                text.span.problem("this does not read the response, so its result would never change");
             return Err(problem.suggest("test `response.status`, `response.text` or `response.json`"));
         }
         Self { reads: None, ..self.stored() }.check_names(&analysis, text.span).map(|()| condition)
@@ -328,7 +329,7 @@ impl<'a> Place<'a> {
         if let Some(late) = self.first_late(&analysis) {
             self.check_caller_values(text, false)?;
             self.scope.note_needed_early(late.root);
-            let message = format!("this is settled when the definition is read, before `{late}` is known");
+            let message = format!("this is filled in when the definition is read, before `{late}` is known");
             let fix = "name only params whose values are fixed before the run";
             return Err(text.span.problem(message).suggest(fix));
         }
@@ -373,7 +374,7 @@ impl<'a> Place<'a> {
             (Root::Steps, _) => self.note_read(reference, span),
             (Root::Response, Some("status" | "text" | "json")) => Ok(()),
             (Root::Response, _) => {
-                let problem = span.problem(format!("`{reference}` is no part of an answer"));
+                let problem = span.problem(format!("`{reference}` is not a field of the response"));
                 Err(problem.suggest("write `response.status`, `response.text` or `response.json`"))
             }
             (Root::Entry, name) if self.has_entry => {
@@ -440,8 +441,8 @@ impl<'a> Place<'a> {
 
     fn check_secret(&self, name: Option<&str>, span: Span) -> Result<(), Problem> {
         if let Some(reason) = self.no_secrets {
-            let problem = span.problem(format!("a secret cannot be named here, because {reason}"));
-            let fix = "commands get secrets as variables, and `env` and `http` may name them";
+            let problem = span.problem(format!("a secret cannot be used here, because {reason}"));
+            let fix = "commands get secrets as variables, and `env` and `http` may use them";
             return Err(problem.suggest(fix));
         }
         let declared = self.scope.secrets.iter().map(String::as_str);

@@ -120,7 +120,7 @@ fn filtered(
     let members = filter.apply(members).map_err(|error| span.problem(error))?;
     if members.iter().all(Member::is_outside_limit) {
         return Err(span
-            .problem("this leaves no member")
+            .problem("this matches no member")
             .suggest("compare it with the members that `rollbook plan` shows without it"));
     }
     Ok(Source::List(members))
@@ -180,7 +180,7 @@ fn whole_source(
             listed(members, text.span)
         }
         Origin::Group(name) => {
-            refuse("id", span_of(id), "a group's members have their ids")?;
+            refuse("id", span_of(id), "a group's members already have ids")?;
             let name = place.fixed(name)?;
             value::flat_name(&name).map(|_| Source::Group(name.value))
         }
@@ -189,7 +189,7 @@ fn whole_source(
             kubernetes::source(place, Some(selector), context, control_plane).map(Source::Kubernetes)
         }
         Origin::Ec2(written) => {
-            refuse("id", span_of(id), "an instance has its id")?;
+            refuse("id", span_of(id), "an instance's id is its EC2 instance id")?;
 
             aws::source(place, written)
         }

@@ -55,7 +55,7 @@ pub fn is_rule(text: &str) -> bool {
 pub fn not_a_member(id: &str, span: Span, what: &str) -> Problem {
     let problem =
         span.problem(format!("{:?} looks like {what}, not like a member", &id[..id.floor_char_boundary(60)]));
-    problem.suggest("see that the source gives only the list; as JSON, an id may be any text")
+    problem.suggest("make the source give only the list; if this really is a member, give the list as JSON")
 }
 
 pub fn is_markup(text: &str) -> bool {
@@ -76,7 +76,7 @@ pub fn check_id(id: &str, span: Span) -> Result<(), Problem> {
         _ if TOTALS.iter().any(is_label) => "a total",
         (Some(count), Some(noun)) if is_number(count) && is_counted(noun) => "a total",
         (Some("No" | "Error" | "Warning"), Some(_)) if is_prose() => "a message",
-        _ if is_rule(id) || matches!(id, "-" | "..." | "…") => "a filler",
+        _ if is_rule(id) || matches!(id, "-" | "..." | "…") => "a separator or a placeholder",
         _ if server_error::is_status(id) => "an HTTP error",
         _ if is_markup(id) => "HTML, XML or Markdown",
         _ if id.contains(';') => "several cells of a table",

@@ -180,7 +180,7 @@ fn a_faulty_document() {
         (group("logical_ids: [a]", "budget: {max_surge: §1}"), "cannot surge", "max_unavailable"),
         (group("size: 1, skip_drain: §true", ""), "no `drain`", "remove"),
         (group("size: 1, drain: {§destroy: {run: x}}", ""), "reserved", "another name"),
-        (group("size: 1, spec: {a: §'{{ member.id }}'}", ""), "is settled", "only params"),
+        (group("size: 1, spec: {a: §'{{ member.id }}'}", ""), "is filled in when", "only params"),
         (group("size: 1, provider: §cloud", ""), "no provider named", "kind: provider"),
         (
             group("size: 1, provider: §clod", "---\nkind: provider\nname: cloud"),
@@ -212,7 +212,7 @@ fn a_faulty_document() {
         (sync("entry_key: §'{{ member.id }}'"), "no `member`", "`entry`"),
         (sync("secrets: A\nspec: §{a: '{{ secrets.A }}'}"), "stored with the run", "variables"),
         (sync("brakes: {max_removals: §0}"), "at least 1", "`1` or more"),
-        (sync("\nmembers: {group: web, id: §name}"), "have their ids", "remove"),
+        (sync("\nmembers: {group: web, id: §name}"), "already have ids", "remove"),
     ] {
         assert_refused(&[(MAIN, &text)], &[], message, suggestion);
     }

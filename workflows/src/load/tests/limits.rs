@@ -136,8 +136,8 @@ fn a_go_template_that_makes_too_much_is_stopped() {
 fn an_inventory_that_stands_for_too_much_is_refused() {
     assert_unlisted(b"w[0:999]-[0:999]-[0:9]", "there are over 1000000 members");
     let long = "x".repeat(1 << 20);
-    assert_unlisted(format!("w[0:999]-[0:99] a={long}").as_bytes(), "stands for over 256 MiB");
-    assert_unlisted(format!("[web]\nw[0:999]\n[web:vars]\na={long}").as_bytes(), "stands for over 256 MiB");
+    assert_unlisted(format!("w[0:999]-[0:99] a={long}").as_bytes(), "expands to over 256 MiB");
+    assert_unlisted(format!("[web]\nw[0:999]\n[web:vars]\na={long}").as_bytes(), "expands to over 256 MiB");
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn a_child_counts_again_at_each_use() {
         "{{kind: workflow, name: child, params: {{a: {}}}, steps: [{{run: x}}]}}",
         "x".repeat(1 << 20)
     );
-    assert_refused(&format!("{uses}---\n{child}"), "the definition stands for over 512 MiB");
+    assert_refused(&format!("{uses}---\n{child}"), "the definition expands to over 512 MiB");
 
     let child = "{kind: rolling-update, name: child, members: {file: hosts.ini}, each: [{run: x}]}";
     let hosts = format!("w[0:999] a={}", "x".repeat(100_000));
@@ -203,7 +203,7 @@ fn groups_count_for_each_host_in_them() {
     let chain: String =
         (0..300).map(|n| format!("[{0}{1}:children]\n{0}{n}\n", "g".repeat(999), n + 1)).collect();
     let text = format!("[{}0]\nw[0:9999]\n{chain}", "g".repeat(999));
-    assert_unlisted(text.as_bytes(), "stands for over 256 MiB");
+    assert_unlisted(text.as_bytes(), "expands to over 256 MiB");
 }
 
 #[test]

@@ -258,12 +258,12 @@ fn a_faulty_wave_guard_or_silence() {
         ("guards: {g: {run: x, assert: §response.text}}".into(), "goes with `http`", "remove"),
         (
             "guards: {g: {http: 'http://h', assert: §response.body}}".into(),
-            "no part of an answer",
+            "not a field of the response",
             "response.text",
         ),
         (
             "guards: {g: {http: 'http://h', assert: §'true'}}".into(),
-            "does not read the answer",
+            "does not read the response",
             "response.json",
         ),
         (

@@ -71,7 +71,7 @@ const ENTRY_MEMORY: usize = 160;
 pub fn count_expansion(expanded: &mut usize, bytes: usize, span: Span) -> Result<(), Problem> {
     *expanded = expanded.saturating_add(bytes);
     if *expanded > LISTING_BYTES {
-        return Err(span.problem(format!("the inventory stands for over {} MiB", LISTING_BYTES >> 20)));
+        return Err(span.problem(format!("the inventory expands to over {} MiB", LISTING_BYTES >> 20)));
     }
     Ok(())
 }

@@ -77,7 +77,11 @@ pub fn load(
     })?;
 
     if !calls.used_host.get() {
-        refuse("host", step.host.as_ref().map(|host| host.span), "nothing in this step goes there over ssh")?;
+        refuse(
+            "host",
+            step.host.as_ref().map(|host| host.span),
+            "nothing in this step connects to that host over ssh",
+        )?;
     }
     if !calls.uses_ssh.get() {
         refuse("sudo", step.sudo.as_ref().map(|sudo| sudo.span), "nothing in this step goes over ssh")?;

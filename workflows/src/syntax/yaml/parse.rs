@@ -217,7 +217,7 @@ impl Builder {
         let (node, size) = anchored.ok_or_else(|| place.problem("an alias is inside its own anchor"))?;
         self.aliased_bytes += size.bytes;
         if self.aliased_bytes > ALIAS_BYTES {
-            return Err(place.problem(format!("the aliases stand for over {} MiB", ALIAS_BYTES >> 20)));
+            return Err(place.problem(format!("the aliases expand to over {} MiB", ALIAS_BYTES >> 20)));
         }
         self.add(node, size, 0)
     }

@@ -70,7 +70,7 @@ fn aliases_and_nesting_are_limited() {
         format!("- &a0 x\n{}", (0..count).map(level).collect::<String>())
     };
     for (text, cause) in [
-        (levels(30, 9), "aliases stand for over"),
+        (levels(30, 9), "aliases expand to over"),
         (levels(500, 1), "nested over"),
         (format!("{}{}", "[".repeat(100), "]".repeat(100)), "nested over"),
         ("[".repeat(100_000), "nested over"),
