@@ -96,8 +96,7 @@ impl Invocation {
                 if has_ended {
                     shown.remove(&key);
                 }
-                let has_failed = log.message.contains("failed") || log.message.contains("unknown outcome");
-                if has_failed {
+                if log.failed {
                     last_heading = None;
                 } else if log.stdout.is_empty() && log.stderr.is_empty() {
                     continue;
@@ -107,7 +106,7 @@ impl Invocation {
                     continue;
                 }
                 if last_heading.replace(key.clone()) != Some(key)
-                    && (log.member.is_some() || query.step.is_none() || has_failed)
+                    && (log.member.is_some() || query.step.is_none() || log.failed)
                 {
                     terminal::raw(heading(&log, &query))?;
                 }

@@ -142,6 +142,9 @@ pub struct StepLog {
     pub member: Option<String>,
     /// How it ended, or that it has not.
     pub message: String,
+    /// Whether it failed, or has an unknown outcome.
+    #[serde(default)]
+    pub failed: bool,
     /// When it ended.
     pub time: Option<Time>,
     /// Its standard output.

@@ -41,6 +41,7 @@ fn rerun_takes_only_what_is_left_with_the_stored_definition_here_or_on_a_server(
     bed.remove("job.yaml");
     let server = bed.serve("");
     // b looks done to `only_if`, and is not.
+    bed.exits(2, "retry first").says("rollbook rerun first --failed");
     bed.ok(&server.remote("rerun first --failed --id second"));
     bed.saw("patch-2 a, patch-2 b, patch-2 b, patch-2 c");
     bed.exits(2, "rerun second --failed").says("every member of run second has succeeded");

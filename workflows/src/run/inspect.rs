@@ -173,6 +173,12 @@ impl Run {
         }
     }
 
+    /// Whether members have failed or were skipped, so that `rerun --failed` has something to do.
+    pub(super) fn can_rerun_failed(&self) -> bool {
+        let def = self.definition();
+        def.body.traits().repeats_work && self.failed_and_skipped(&self.machine.summary(def)) != (0, 0)
+    }
+
     /// The line in a list of runs. It is stored with every commit.
     pub(super) fn summarize(&self, activity: rollbook_engine::Activity) -> Summary {
         let state = self.ended().unwrap_or(match self.own_standing(activity) {

@@ -119,6 +119,12 @@ impl Run {
             (Signal::Cancel { gently: false }, Some(_)) if !self.notifications.is_empty() => {
                 return Ok(vec![Decision::record(NotificationEvent::Dropped {})]);
             }
+            (Signal::Answer { verb: Verb::Retry, .. }, Some(state)) if self.can_rerun_failed() => {
+                return refuse(format!(
+                    "run {id} has ended: {state}. To run it again on the members that failed or were skipped: \
+                     rollbook rerun {id} --failed"
+                ));
+            }
             (_, Some(state)) => return refuse(format!("run {id} has ended: {state}")),
             (Signal::Answer { verb, target }, None) => return self.answer(*verb, target, sender, now),
             (Signal::Pause, None) if matches!(phase, Phase::Failing | Phase::Cancelling { .. }) => {
@@ -290,7 +296,10 @@ impl Report<'_> {
         }
         if meant.len() < target.waits.len().max(1) {
             let mut problem = match &target.waits[..] {
-                [] => format!("run {id} has nothing to {command} that matches this request"),
+                [] if self.questions.iter().any(|question| question.takes(verb)) => {
+                    format!("run {id} has nothing to {command} for that member or step")
+                }
+                [] => format!("run {id} has nothing to {command}"),
                 waits => format!("run {id} has no wait {} to {command}; {ANSWERED}", waits.join(", ")),
             };
             if !self.questions.is_empty() {
