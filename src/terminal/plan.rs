@@ -76,10 +76,13 @@ fn rollout(rollout: &PlannedRollout) -> String {
         "  members {size}, max_unavailable {}, canary {}, max_failures {}\n",
         limits.max_unavailable, limits.canary, limits.max_failures
     );
+    let at_once = rollout.at_once.map(|count| {
+        format!("  {count} at a time, because the budget's percentage also applies to the members that are selected\n")
+    });
     let step = rollout.rollout.as_ref().map(|step| format!(", in step {step}")).unwrap_or_default();
     section(
         &format!("Fleet {}{step}", sanitize(&rollout.fleet)),
-        budget + &waves(&rollout.waves) + &columns("  ", rows),
+        budget + &at_once.unwrap_or_default() + &waves(&rollout.waves) + &columns("  ", rows),
     )
 }
 

@@ -56,6 +56,20 @@ fn only_and_exclude_narrow_the_roll_and_its_budget_is_still_that_of_the_whole_li
 }
 
 #[test]
+fn a_percentage_also_limits_how_many_of_a_selection_are_updated_at_once() {
+    for budget in ["max_unavailable: 25%", "min_available: 75%"] {
+        let bed = Bed::roll(&format!("members: {{run: seq 20}}\nbudget: {{{budget}}}"));
+        let plan = bed.json("plan job.yaml --only 1,2,3,4,5");
+        assert_eq!(plan["rollouts"][0]["max_unavailable"], 5);
+        assert_eq!(plan["rollouts"][0]["at_once"], 1);
+        bed.ok("plan job.yaml --only 1,2,3,4,5").says("1 at a time");
+        bed.ok("run job.yaml --only 1,2,3,4,5");
+        assert_eq!(bed.ledger().members("patch"), "1 2 3 4 5");
+        assert_eq!(bed.ledger().peak("drain", "enable"), 1, "{budget}");
+    }
+}
+
+#[test]
 fn a_misspelt_exclusion_changes_nobody() {
     let bed = Bed::roll("members: [web-1, primary]");
     bed.exits(2, "run job.yaml --exclude primray").says("primray");

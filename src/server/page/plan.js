@@ -13,7 +13,7 @@ const aside = (text) => h("span", { class: "quiet" }, text);
 function rolloutCard(rollout) {
   return card(
     `Fleet ${rollout.fleet}`,
-    aside(budget(rollout)),
+    aside(budget(rollout) + (rollout.at_once ? `; the selected members go ${number(rollout.at_once)} at a time` : "")),
     names("In this order", rollout.order),
     names("After all others", rollout.last),
     names("Members in each wave", (rollout.waves ?? []).map(number)),

@@ -227,6 +227,7 @@ interface Plan {
   steps: PlannedStep[];
   rollouts: (Limits & {
     fleet: string;
+    at_once?: number;
     order: string[];
     last: string[];
     down: Record<string, string>;

@@ -5,7 +5,7 @@ use super::{
     member::MemberState,
     queue::{Absence, Absent, MemberCounts},
 };
-use crate::{permits::OutElsewhere, run::Limits};
+use crate::{definition::Count, permits::OutElsewhere, run::Limits};
 
 /// Which unavailable members a question about the budget counts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,6 +59,20 @@ impl Limits {
             canary: if spec.has_canary { budget.first_wave(chosen).min(chosen) } else { 0 },
             max_failures: budget.max_failures.floor(chosen).saturating_sub(spec.earlier_failures),
             at_once: spec.max_parallel.min(affordable),
+        }
+    }
+
+    /// The limits for a run that selects only so many members of its fleet.
+    ///
+    /// A percentage of the whole fleet could be all of them, and they may be the only hosts of one service. So the same
+    /// percentage of the selection also limits how many are under way, as `serial` does under Ansible's `--limit`.
+    pub(super) fn for_selection(self, spec: RolloutSpec, selected: usize) -> Self {
+        let budget = &spec.def.budget;
+        match budget.min_available.unwrap_or(budget.max_unavailable) {
+            Count::Percent(_) if matches!(spec.strategy, Strategy::Update | Strategy::Replace) => {
+                Self { at_once: self.at_once.min(budget.most_down(selected).max(1)), ..self }
+            }
+            _ => self,
         }
     }
 

@@ -20,6 +20,9 @@ pub struct PlannedRollout {
     /// Its budget, in numbers of members.
     #[serde(flatten)]
     pub limits: Limits,
+    /// How many members are updated at once, if a selection makes that fewer than `max_unavailable`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at_once: Option<usize>,
     /// The members, in the order in which they would be taken.
     pub order: Vec<String>,
     /// Its waves.
@@ -122,6 +125,7 @@ impl Rollout {
             rollout: at.step(),
             fleet,
             limits,
+            at_once: (limits.at_once < limits.max_unavailable.min(order.len())).then_some(limits.at_once),
             order,
             waves,
             last: Vec::new(),
