@@ -166,6 +166,19 @@ fn the_engines_own_host_is_known_by_its_name() {
 }
 
 #[test]
+fn the_engines_own_host_is_known_by_its_private_dns_name() {
+    let bed = Bed::with(&group(json!({})));
+    let host = rustix::system::uname().nodename().to_str().unwrap().to_owned();
+    let own = if host.contains('.') { host } else { format!("{host}.ec2.internal") };
+    for (id, name) in [("i-1", &*own), ("i-2", "another-host.ec2.internal")] {
+        let instance = json!({"id": id, "private_dns": name, "tags": {"rollbook.group": "job"}});
+        bed.write(&format!("cloud/{id}"), &format!("{instance}\n"));
+    }
+    bed.exits(5, "run job.yaml --set size=0");
+    assert_eq!(bed.instances(), "i-1");
+}
+
+#[test]
 fn a_surge_whose_drain_failed_ends_at_its_size_with_no_manual_edit() {
     let bed = Bed::grown(json!({"budget": {"max_surge": 3}}));
     bed.spoil("drain i02");

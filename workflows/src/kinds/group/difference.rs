@@ -34,12 +34,14 @@ impl Group {
 
     pub(super) fn is_own_host(&self, instance: &Instance, host: &str) -> bool {
         let member = &instance.member;
-        let names = [
-            Some(member.id.as_str()),
-            self.logical_id(member),
-            member.fields.get("hostname").and_then(|name| name.as_str()),
-        ];
-        names.into_iter().flatten().any(|name| name == host || self.own_host.as_deref() == Some(name))
+        let field = |name| member.fields.get(name).and_then(|value| value.as_str());
+        let names =
+            [Some(member.id.as_str()), self.logical_id(member), field("hostname"), field("private_dns")];
+        // A host may know its name with or without its domain, and so may a listing.
+        let lacks_domain_of =
+            |short: &str, full: &str| full.split_once('.').is_some_and(|(first, _)| first == short);
+        let is_host = |name| name == host || lacks_domain_of(name, host) || lacks_domain_of(host, name);
+        names.into_iter().flatten().any(|name| is_host(name) || self.own_host.as_deref() == Some(name))
     }
 
     /// `host` names the host of this process. `is_passed_over` is true of members that failed or were skipped earlier.
