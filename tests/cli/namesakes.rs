@@ -123,6 +123,18 @@ fn a_source_with_nothing_in_common_with_the_last_adds_nothing_unasked() {
 }
 
 #[test]
+fn a_member_without_a_key_does_not_make_a_foreign_source_trusted() {
+    let bed = Bed::enrolled("a b", json!({}));
+    bed.source("x y");
+    bed.write(
+        "job.yaml",
+        &bed.read("job.yaml").replacen('{', r#"{"key": "{{ member.id | replace('y', '') }}", "#, 1),
+    );
+    bed.exits(3, "run job.yaml --once").says("none of the members that sync job had (a, b)");
+    bed.saw("");
+}
+
+#[test]
 fn a_target_that_lists_nothing_passes_for_no_withdrawal_and_no_destruction() {
     let bed = Bed::enrolled("a b", json!({}));
     bed.touch("dns.stale");
