@@ -40,7 +40,7 @@ struct Invocation {
 enum MissingStore {
     /// The command creates the store.
     Create,
-    /// The command creates the store and says so, since it would protect nothing in a mistyped `--store`.
+    /// The command creates the store and says so, since a mistyped `--store` has none of the budgets and permits.
     CreateAndMention,
     /// The command finds no runs and says why, since `--store` may be mistyped.
     Mention,
@@ -51,12 +51,12 @@ enum MissingStore {
 impl MissingStore {
     fn of(command: &Command) -> Self {
         match command {
+            Command::Serve(_) => Self::Create,
             Command::Run { .. }
             | Command::Exec(_)
             | Command::Submit(_)
             | Command::Destroy(_)
-            | Command::Serve(_) => Self::Create,
-            Command::Permit(PermitCommand::Acquire { .. } | PermitCommand::Run { .. })
+            | Command::Permit(PermitCommand::Acquire { .. } | PermitCommand::Run { .. })
             | Command::Freeze { .. } => Self::CreateAndMention,
             Command::Plan { .. } | Command::Rehearse(_) => Self::Ignore,
             _ => Self::Mention,
@@ -77,7 +77,7 @@ impl Invocation {
                 if service.is_placeholder() && self.missing_store == MissingStore::CreateAndMention {
                     let location = Location::of(store.as_deref())?;
                     note(format!(
-                        "warning: there was no store in {location}, so this one is new, and has no runs or budgets"
+                        "note: there was no store in {location}, so this one is new, and has no earlier runs or budgets"
                     ));
                     service.close().await;
                     return Service::open(store.as_deref()).await.map(Client::Store);
