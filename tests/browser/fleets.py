@@ -64,6 +64,13 @@ def the_room_of_a_budget_counts_its_limits_for_each_field(visit: Visit) -> None:
     expect(visit.dialog).to_contain_text(re.compile("db-0.*count as back in service"))
 
 
+def only_the_role_submit_can_end_a_standing_budget(visit: Visit) -> None:
+    visit.submit("db-budget", json.dumps({"kind": "budget", "name": "db", "members": ["a", "b"]}), "in-force")
+    visit.open("/runs/db-budget", "operate")
+    expect(visit.button("End")).to_be_disabled()
+    expect(visit.button("End")).to_have_attribute("title", "This needs a token with the role submit.")
+
+
 def ten_thousand_members_are_listed_a_page_at_a_time(visit: Visit) -> None:
     members = [f"m{number}" for number in range(10_000)]
     visit.submit("all-budget", json.dumps({"kind": "budget", "name": "all", "members": members}), "in-force")

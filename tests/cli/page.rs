@@ -118,6 +118,7 @@ scenarios! {
     a_member_that_someone_else_has_retried_is_not_skipped,
     a_member_that_has_failed_in_one_rollout_is_not_skipped_while_it_runs_in_another,
     the_room_of_a_budget_counts_its_limits_for_each_field,
+    only_the_role_submit_can_end_a_standing_budget,
     a_rollback_that_is_cancelled_shows_who_is_still_changed,
     retry_all_is_for_the_failures_that_it_has_listed,
     the_cancel_of_a_sync_says_whether_its_entries_go,

@@ -14,6 +14,7 @@ import { may, me } from "../session.js";
  * @property {string} effect
  * @property {"primary" | "danger"} [kind]
  * @property {object} [fields]
+ * @property {"operate" | "submit"} [role] The role that it needs, where the route does not say.
  * @property {string} [obstacle] Why this person cannot do it.
  * @property {() => Content} [facts] What else to read before confirming.
  */
@@ -210,7 +211,7 @@ export function actionButton(feed, name, subject, target = {}, particulars = {})
   /** @type {Action} */
   const action = { ...ACTIONS[name], ...particulars };
   const control = button(action.label, () => confirm(feed, action, subject, target), action.kind);
-  const role = name !== "lift" && OWN_RUN_ROUTES.includes(action.route) ? "run" : "operate";
+  const role = action.role ?? (OWN_RUN_ROUTES.includes(action.route) ? "run" : "operate");
   const obstacle = may(role) ? action.obstacle : `This needs a token with the role ${role}.`;
   if (obstacle) set(control, { disabled: true, title: obstacle });
   return !feed.isPast && control;

@@ -75,7 +75,8 @@ export function headline(scene) {
         const subject = `${kind} ${name} (${id})`;
         if (state === "in-force") {
           const toMembers = h("a", { class: "link", href: "#/members" }, "Budgets and permits");
-          return [toMembers, actionButton(feed, "lift", inForce ?? subject, {}, { effect: ENDINGS[kind] })];
+          const role = kind === "permit" ? "operate" : "submit";
+          return [toMembers, actionButton(feed, "lift", inForce ?? subject, {}, { effect: ENDINGS[kind], role })];
         }
         const cancel = destroys ? "terminate" : isRollingBack ? "abandon" : "cancel";
         return [
