@@ -127,7 +127,7 @@ impl Tally {
         let cause = match (short, bad) {
             (Some(short), Some(bad)) => format!("{short}; the last bad poll: {bad}"),
             (Some(cause), None) | (None, Some(cause)) => cause,
-            (None, None) => "no poll was answered".into(),
+            (None, None) => "no poll was answered, so the host or the command may be hanging".into(),
         };
         Outcome::Failed { error: format!("the check did not pass in time: {cause}"), code, output }
     }

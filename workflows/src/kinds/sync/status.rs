@@ -84,7 +84,8 @@ impl SyncMachine {
             if !self.is_rejected {
                 answers.push((Verb::Reject, Decision::record(reject)));
             }
-            let reason = format!("a brake blocks the removal of {count} ({some}): {cause}");
+            let noun = if count == 1 { "entry" } else { "entries" };
+            let reason = format!("a brake blocks the removal of {count} {noun} ({some}): {cause}");
             if let Some(question) = report.ask(self.asked, reason, answers) {
                 question
                     .approves("the entries of these members are removed", brake.members().cloned().collect());
