@@ -179,6 +179,19 @@ fn the_engines_own_host_is_known_by_its_private_dns_name() {
 }
 
 #[test]
+fn instances_that_share_the_first_part_of_the_hosts_name_are_not_left_behind() {
+    let bed = Bed::with(&group(json!({})));
+    let host = rustix::system::uname().nodename().to_str().unwrap().to_owned();
+    for id in ["i-1", "i-2"] {
+        let instance =
+            json!({"id": id, "hostname": format!("{host}.{id}"), "tags": {"rollbook.group": "job"}});
+        bed.write(&format!("cloud/{id}"), &format!("{instance}\n"));
+    }
+    bed.ok("run job.yaml --set size=0");
+    assert_eq!(bed.instances(), "");
+}
+
+#[test]
 fn a_surge_whose_drain_failed_ends_at_its_size_with_no_manual_edit() {
     let bed = Bed::grown(json!({"budget": {"max_surge": 3}}));
     bed.spoil("drain i02");

@@ -32,16 +32,31 @@ impl Group {
         self.dialect == Dialect::Infrakit && instance.member.tag(self.dialect.hash_tag()) == Some(BOOTSTRAP)
     }
 
-    pub(super) fn is_own_host(&self, instance: &Instance, host: &str) -> bool {
-        let member = &instance.member;
-        let field = |name| member.fields.get(name).and_then(|value| value.as_str());
-        let names =
-            [Some(member.id.as_str()), self.logical_id(member), field("hostname"), field("private_dns")];
-        // A host may know its name with or without its domain, and so may a listing.
-        let lacks_domain_of =
-            |short: &str, full: &str| full.split_once('.').is_some_and(|(first, _)| first == short);
-        let is_host = |name| name == host || lacks_domain_of(name, host) || lacks_domain_of(host, name);
-        names.into_iter().flatten().any(|name| is_host(name) || self.own_host.as_deref() == Some(name))
+    /// The ids of the instances that this engine runs on, as far as it can tell from `own_host` and its host's name.
+    pub(super) fn own_hosts<'a>(&self, record: &'a GroupRecord, host: &str) -> BTreeSet<&'a str> {
+        let named = |is_match: &dyn Fn(&str) -> bool| {
+            let has_name = |member: &&Member| {
+                let field = |name| member.fields.get(name).and_then(|value| value.as_str());
+                let names = [
+                    Some(member.id.as_str()),
+                    self.logical_id(member),
+                    field("hostname"),
+                    field("private_dns"),
+                ];
+                names.into_iter().flatten().any(is_match)
+            };
+            let existing =
+                record.instances.values().filter(|it| !matches!(it.service, Service::Destroyed(_)));
+            let members = existing.map(|instance| &instance.member);
+            BTreeSet::from_iter(members.filter(has_name).map(|member| member.id.as_str()))
+        };
+        let exact = named(&|name| name == host || self.own_host.as_deref() == Some(name));
+        if !exact.is_empty() || self.own_host.is_some() {
+            return exact;
+        }
+        // The host and the listing may know it under different domains. If several instances match, that says nothing.
+        let alike = named(&|name| name.split('.').next() == host.split('.').next());
+        if alike.len() == 1 { alike } else { BTreeSet::new() }
     }
 
     /// `host` names the host of this process. `is_passed_over` is true of members that failed or were skipped earlier.
@@ -52,13 +67,14 @@ impl Group {
         host: &str,
         is_passed_over: impl Fn(&str) -> bool,
     ) -> Difference {
+        let own_hosts = self.own_hosts(record, host);
         // Instances go in this order: the unhealthy, then the outdated, then by id. This process's host is last.
         let mut live: Vec<&Instance> = record.live().collect();
         live.sort_by_key(|it| {
             let is_well = it.down.is_none() && it.is_serving();
             // An instance that was passed over will not go, and must not shield a successor that failed its gate.
             let stays = !is_well && is_passed_over(&it.member.id);
-            (self.is_own_host(it, host), is_well, stays, self.is_current(goal, it))
+            (own_hosts.contains(it.member.id.as_str()), is_well, stays, self.is_current(goal, it))
         });
         let mut difference = Difference::default();
         let (surplus, kept): (Vec<_>, Vec<_>) = match &goal.allocation {
@@ -91,7 +107,7 @@ impl Group {
         for (instance, is_surplus) in going.chain(kept.into_iter().map(|it| (it, false))) {
             let id = instance.member.id.clone();
             let is_current = self.is_current(goal, instance);
-            let is_own_host = self.is_own_host(instance, host);
+            let is_own_host = own_hosts.contains(id.as_str());
             if is_own_host && (is_surplus || !is_current) {
                 difference.spared = Some(id);
             } else if is_surplus {

@@ -36,8 +36,12 @@ impl GroupMachine {
     pub fn instances<'a>(&'a self, def: &'a Group, host: &'a str) -> impl Iterator<Item = (&'a str, bool)> {
         let existing =
             self.record.instances.iter().filter(|(_, it)| !matches!(it.service, Service::Destroyed(_)));
+        let own_hosts = def.own_hosts(&self.record, host);
         existing.map(move |(id, it)| {
-            (id.as_str(), it.is_live() && !def.is_own_host(it, host) && !self.passed_over.contains_key(id))
+            (
+                id.as_str(),
+                it.is_live() && !own_hosts.contains(id.as_str()) && !self.passed_over.contains_key(id),
+            )
         })
     }
 
