@@ -87,9 +87,13 @@ impl Sync {
         let _budget = WorkBudget::for_members(sides.members.len() + sides.entries.len());
         let mut difference = SyncDifference::default();
         let mut members: BTreeMap<String, &Member> = BTreeMap::new();
+        let mut keyless = BTreeSet::new();
         for member in sides.members {
             match self.key.key(member, false, params) {
-                Err(error) => difference.key_errors.push(format!("{} has no key: {error}", member.id)),
+                Err(error) => {
+                    keyless.insert(&member.id);
+                    difference.key_errors.push(format!("{} has no key: {error}", member.id));
+                }
                 Ok(join) => {
                     if let Some(twin) = members.insert(join.clone(), member) {
                         let error = format!("{} and {} have the same key, {join}", twin.id, member.id);
@@ -116,7 +120,9 @@ impl Sync {
         }
 
         let is_known = |join| record.owned.contains_key(join);
-        difference.knows_a_member = members.keys().any(is_known);
+        // A member that has lost its key is known by its id, and is left to `on_key_error`.
+        difference.knows_a_member = members.keys().any(is_known)
+            || record.owned.values().any(|owned| keyless.contains(&owned.member));
         difference.knows_an_entry = entries.keys().chain(&taken).any(is_known);
         for join in BTreeSet::from_iter(members.keys().chain(entries.keys()).chain(record.owned.keys())) {
             let mut listed = entries.get(join).cloned().unwrap_or_default();

@@ -28,19 +28,14 @@ impl Sync {
         // An empty list is left to the brakes, unless there is no entry for them to hold.
         let is_left_to_brakes = sides.members.is_empty() && found.knows_an_entry;
         let is_trusted = self.members.capabilities().is_trusted;
-        // A known member that has lost its key is left to `on_key_error`.
-        let lists_a_known_id = || {
-            let known = BTreeSet::from_iter(&known);
-            !found.key_errors.is_empty() && sides.members.iter().any(|member| known.contains(&&member.id))
-        };
-        let is_about_source =
-            !(found.knows_a_member || lists_a_known_id() || is_left_to_brakes || is_trusted || is_deleting);
+        let is_about_source = !(found.knows_a_member || is_left_to_brakes || is_trusted || is_deleting);
         // A balancer forgets its entries when it reloads. That is expected of the built-in balancers, and with any other
         // target it is harmless to add an entry again if the entry has its member's id.
         let may_have_reloaded =
             self.target.capabilities().is_balancer() || self.entry_key == KeySelector::Id && !is_deleting;
-        // An entry without a key may be one of the sync's, and is left to `on_entry_key_error`.
-        let may_know_an_entry = found.knows_an_entry || !found.entry_key_errors.is_empty();
+        // An entry without a key may be one of the sync's, and the sync then holds for that reason.
+        let may_know_an_entry =
+            found.knows_an_entry || self.hold_on_entry_key_error && !found.entry_key_errors.is_empty();
         let is_about_target = !(may_know_an_entry || may_have_reloaded && self.is_own_record(sides));
         let lack = match (is_about_source, is_about_target) {
             (false, false) => return None,
