@@ -228,9 +228,10 @@ pub enum Command {
     Pause(Operator),
     /// Stop a run for good and release its holds, without undoing its steps
     ///
-    /// Running commands are killed, and holds such as drains are released. A host that was left half changed
-    /// keeps its holds unless it passes its `health` check. To let hosts finish, use `pause`; to undo the
-    /// changes, use `rollback`.
+    /// Running commands are killed, and holds such as drains are released. A host keeps its holds if an ssh,
+    /// reboot or HTTP step was cut short on it, or if it was left half changed and does not pass its `health`
+    /// check. Cancelling a sync that has `destroy_on_terminate` removes its entries. To let hosts finish, use
+    /// `pause`; to undo the changes, use `rollback`.
     ///
     /// If no rollbook process is running the run, follow this with `rollbook resume RUN`.
     ///

@@ -163,7 +163,7 @@ impl World {
                 printed("")
             }
             AwsOperation::Fits(_, size) if capacity().exceeds(*size as usize) => {
-                Outcome::failed("it has instances that were skipped; cancel this run, and start it again")
+                Outcome::failed("it has instances that were skipped; cancel this run, and start a new one")
             }
             AwsOperation::Fits(..) => printed(""),
             AwsOperation::Surplus(_, size) => {

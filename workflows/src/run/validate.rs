@@ -99,7 +99,8 @@ impl Run {
                     && self.report(Detail::All, now).reversals.iter().all(|line| line.stays.is_some())
                 {
                     return refuse(format!(
-                        "run {id} has nothing to roll back: no step that it ran has an `undo`"
+                        "run {id} has nothing to roll back, since nothing that it did can be undone. To see what stays: \
+                         rollbook rollback {id} --plan"
                     ));
                 } else if plan.as_ref().is_some_and(|plan| *plan != self.rollback_plan().id) {
                     return refuse(format!(
@@ -121,8 +122,8 @@ impl Run {
             }
             (Signal::Answer { verb: Verb::Retry, .. }, Some(state)) if self.can_rerun_failed() => {
                 return refuse(format!(
-                    "run {id} has ended: {state}. To run it again on the members that failed or were skipped: \
-                     rollbook rerun {id} --failed"
+                    "run {id} has ended: {state}. To run it again on every member that still lacks the change, \
+                     including those that it never reached: rollbook rerun {id} --failed"
                 ));
             }
             (_, Some(state)) => return refuse(format!("run {id} has ended: {state}")),

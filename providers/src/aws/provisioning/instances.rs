@@ -130,7 +130,7 @@ impl AwsTask<'_> {
         Err(format!(
             "scaling group {name} has more than {most} instances, and these may still have pods: {}. They \
              were skipped, were launched later, or are on standby. Clear what blocks their drain, cancel \
-             this run, and start it again",
+             this run, and start a new one with the same command",
             some_of(ids.iter())
         )
         .into())

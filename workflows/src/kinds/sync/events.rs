@@ -272,7 +272,7 @@ impl SyncObservation {
         } else if let Some(fault) = fault {
             news(format!("degraded: {fault}"))
         } else if !doubtful.is_empty() {
-            news(format!("added, but not listed by the target: {}", some_of(doubtful.values())))
+            news(format!("sent to the target, but not listed by it: {}", some_of(doubtful.values())))
         } else {
             news("in step")
         }

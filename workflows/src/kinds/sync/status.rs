@@ -94,7 +94,7 @@ impl SyncMachine {
         for (number, (join, member)) in view.doubtful.iter().enumerate() {
             report.within(Segment::Member(member.clone()), |report| {
                 let reason = format!(
-                    "the entry for {member} was added, but the target lists none with the \
+                    "a request to add the entry for {member} was sent, but the target lists none with the \
                      key {join}; check the target first, since a retry may create a duplicate"
                 );
                 let retry = Decision::record(EntryEvent::Retried { join: join.clone() });
