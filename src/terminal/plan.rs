@@ -76,13 +76,13 @@ fn rollout(rollout: &PlannedRollout) -> String {
         "  members {size}, max_unavailable {}, canary {}, max_failures {}\n",
         limits.max_unavailable, limits.canary, limits.max_failures
     );
-    let at_once = rollout.at_once.map(|count| {
-        format!("  {count} at a time, because the budget's percentage also applies to the members that are selected\n")
+    let of_selection = rollout.max_unavailable_selected.map(|count| {
+        format!("  of the selected members, {count} may be out at once: the percentage applies to them too\n")
     });
     let step = rollout.rollout.as_ref().map(|step| format!(", in step {step}")).unwrap_or_default();
     section(
         &format!("Fleet {}{step}", sanitize(&rollout.fleet)),
-        budget + &at_once.unwrap_or_default() + &waves(&rollout.waves) + &columns("  ", rows),
+        budget + &of_selection.unwrap_or_default() + &waves(&rollout.waves) + &columns("  ", rows),
     )
 }
 

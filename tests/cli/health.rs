@@ -55,6 +55,23 @@ fn one_lost_poll_does_not_keep_an_accepted_member_free_to_take() {
 }
 
 #[test]
+fn an_accepted_member_does_not_go_on_past_the_budget_after_a_wait() {
+    let bed = Bed::with(&format!(
+        "kind: rolling-update\nmembers: [a, b, c]\neach: [{{approve: go?}}, {{run: act reboot}}]\n\
+         health: {{run: '{IS_UP}', interval: 50ms}}"
+    ));
+    ["a.down", "b.down"].iter().for_each(|file| bed.touch(file));
+    bed.exits(3, "run job.yaml");
+    bed.ok("approve job");
+    bed.exits(3, "resume job").says("go?");
+    ["a.down", "b.down"].iter().for_each(|file| bed.remove(file));
+    bed.touch("c.down");
+    bed.ok("approve job");
+    bed.exits(3, "resume job").says("other members are down now");
+    bed.saw("");
+}
+
+#[test]
 fn an_instance_that_was_down_before_a_wait_does_not_go_on_past_the_budget() {
     let drain = serde_json::json!([{"approve": "go?"}, {"run": "act drain"}]);
     let bed = Bed::grown(serde_json::json!({"group": {"drain": drain, "max_parallel": 1}}));

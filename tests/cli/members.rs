@@ -61,12 +61,33 @@ fn a_percentage_also_limits_how_many_of_a_selection_are_updated_at_once() {
         let bed = Bed::roll(&format!("members: {{run: seq 20}}\nbudget: {{{budget}}}"));
         let plan = bed.json("plan job.yaml --only 1,2,3,4,5");
         assert_eq!(plan["rollouts"][0]["max_unavailable"], 5);
-        assert_eq!(plan["rollouts"][0]["at_once"], 1);
-        bed.ok("plan job.yaml --only 1,2,3,4,5").says("1 at a time");
+        assert_eq!(plan["rollouts"][0]["max_unavailable_selected"], 1);
+        bed.ok("plan job.yaml --only 1,2,3,4,5").says("of the selected members, 1 may be out at once");
         bed.ok("run job.yaml --only 1,2,3,4,5");
         assert_eq!(bed.ledger().members("patch"), "1 2 3 4 5");
         assert_eq!(bed.ledger().peak("drain", "enable"), 1, "{budget}");
     }
+}
+
+#[test]
+fn a_selected_member_that_is_down_uses_up_the_percentage_of_the_selection() {
+    let bed = Bed::with(
+        "kind: rolling-update\nmembers: {run: seq 20}\nbudget: {max_unavailable: 25%}\n\
+         each: [{run: 'act patch; [ $MEMBER_ID != 2 ] || touch 1.down'}]\n\
+         health: {run: 'test ! -e $MEMBER_ID.down', interval: 50ms}",
+    );
+    bed.exits(3, "run job.yaml --only 1,2,3").says("the budget of 1 for the selected members");
+    bed.saw("patch 1, patch 2");
+    bed.remove("1.down");
+    bed.ok("resume job");
+    assert_eq!(bed.ledger().members("patch"), "1 2 3");
+}
+
+#[test]
+fn a_run_says_that_it_has_created_its_store() {
+    let bed = Bed::roll("members: [a]");
+    bed.ok("run job.yaml --store mistyped").says("there was no store in");
+    bed.ok("run job.yaml --store mistyped").omits("there was no store in");
 }
 
 #[test]

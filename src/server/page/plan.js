@@ -13,7 +13,12 @@ const aside = (text) => h("span", { class: "quiet" }, text);
 function rolloutCard(rollout) {
   return card(
     `Fleet ${rollout.fleet}`,
-    aside(budget(rollout) + (rollout.at_once ? `; the selected members go ${number(rollout.at_once)} at a time` : "")),
+    aside(
+      budget(rollout) +
+        (rollout.max_unavailable_selected
+          ? `; ${number(rollout.max_unavailable_selected)} of the selected members may be out at once`
+          : ""),
+    ),
     names("In this order", rollout.order),
     names("After all others", rollout.last),
     names("Members in each wave", (rollout.waves ?? []).map(number)),

@@ -227,7 +227,7 @@ interface Plan {
   steps: PlannedStep[];
   rollouts: (Limits & {
     fleet: string;
-    at_once?: number;
+    max_unavailable_selected?: number;
     order: string[];
     last: string[];
     down: Record<string, string>;

@@ -62,20 +62,6 @@ impl Limits {
         }
     }
 
-    /// The limits for a run that selects only so many members of its fleet.
-    ///
-    /// A percentage of the whole fleet could be all of them, and they may be the only hosts of one service. So the same
-    /// percentage of the selection also limits how many are under way, as `serial` does under Ansible's `--limit`.
-    pub(super) fn for_selection(self, spec: RolloutSpec, selected: usize) -> Self {
-        let budget = &spec.def.budget;
-        match budget.min_available.unwrap_or(budget.max_unavailable) {
-            Count::Percent(_) if matches!(spec.strategy, Strategy::Update | Strategy::Replace) => {
-                Self { at_once: self.at_once.min(budget.most_down(selected).max(1)), ..self }
-            }
-            _ => self,
-        }
-    }
-
     /// A rollback has no canary and tolerates no failure.
     pub(super) fn for_undo(self) -> Self {
         Self { canary: 0, max_failures: 0, ..self }
@@ -122,7 +108,7 @@ impl Limits {
         counting: Counting,
     ) -> Option<Strategy> {
         let cost = cost(queue.counts.absent, member, counting);
-        let fits = |most: usize| cost < most && full_value(spec, queue, member, counting).is_none();
+        let fits = |most: usize| cost < most && fits_in_its_parts(spec, queue, member, counting);
         let is_out = member.flags.was_left_down || member.flags.elsewhere == Some(OutElsewhere::Left);
         match member.strategy {
             Strategy::Replace | Strategy::Surge if queue.counts.surging < self.max_surge => {
@@ -144,7 +130,7 @@ impl Limits {
             _ => cost(queue.counts.absent, member, Counting::WithOthers),
         };
         let fits = cost < self.max_unavailable.max(1)
-            && full_value(spec, queue, member, Counting::WithOthers).is_none();
+            && fits_in_its_parts(spec, queue, member, Counting::WithOthers);
         fits || queue.counts.seen_down == 0 || member.flags.is_accepted
     }
 
@@ -155,6 +141,9 @@ impl Limits {
         queue: &MemberQueue,
         member: Option<&MemberState>,
     ) -> String {
+        if let Some(most) = member.and_then(|it| full_selection(spec, queue, it, Counting::WithOthers)) {
+            return format!("the budget of {most} for the selected members");
+        }
         let full = member.and_then(|member| full_value(spec, queue, member, Counting::WithOthers));
         match (full, spec.def.budget.min_available) {
             (Some((field, value, most)), _) => format!("max_per of {most} with {field} {value}"),
@@ -162,6 +151,37 @@ impl Limits {
             (None, None) => format!("max_unavailable of {}", self.max_unavailable),
         }
     }
+}
+
+/// True if there is room for the member in each part of the fleet that has a limit of its own.
+fn fits_in_its_parts(
+    spec: RolloutSpec,
+    queue: &MemberQueue,
+    member: &MemberState,
+    counting: Counting,
+) -> bool {
+    full_selection(spec, queue, member, counting).is_none()
+        && full_value(spec, queue, member, counting).is_none()
+}
+
+/// How many of the selected members may be out of service, if the run has a selection and its budget is a percentage.
+///
+/// A percentage of the whole fleet could be all of them, and they may be the only hosts of one service. So the
+/// percentage also applies to the selection, as `serial` does under Ansible's `--limit`.
+pub(super) fn selection_limit(spec: RolloutSpec, queue: &MemberQueue) -> Option<usize> {
+    let (budget, unselected) = (&spec.def.budget, queue.counts.unselected);
+    let is_percentage = matches!(budget.min_available.unwrap_or(budget.max_unavailable), Count::Percent(_));
+    (is_percentage && unselected > 0).then(|| budget.most_down(queue.len() - unselected).max(1))
+}
+
+/// That limit, if it leaves no room for this member.
+fn full_selection(
+    spec: RolloutSpec,
+    queue: &MemberQueue,
+    member: &MemberState,
+    counting: Counting,
+) -> Option<usize> {
+    selection_limit(spec, queue).filter(|most| cost(queue.counts.absent_selected, member, counting) >= *most)
 }
 
 /// The first field of `max_per` that has no room for this member, with the member's value and the limit.

@@ -133,8 +133,6 @@ pub struct Rollout {
     pub size: usize,
     /// How many members of the fleet this run does not change: those that are not selected, and those that need nothing.
     pub left_out: usize,
-    /// How many members of the fleet `limit`, `--only` and `--exclude` do not select.
-    pub unselected: usize,
     pub(super) around: Graph,
     pub(super) health_check: HealthCheck,
     pub(super) permits: Permits,
@@ -350,11 +348,7 @@ impl Rollout {
     }
 
     pub fn limits(&self, spec: RolloutSpec) -> Limits {
-        let selected = self.size.saturating_sub(self.unselected);
-        let mut limits = Limits::new(spec, self.size, self.left_out);
-        if self.unselected > 0 {
-            limits = limits.for_selection(spec, selected);
-        }
+        let limits = Limits::new(spec, self.size, self.left_out);
         if self.undo.is_some() { limits.for_undo() } else { limits }
     }
 

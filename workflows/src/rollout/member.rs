@@ -107,6 +107,9 @@ pub struct MemberFlags {
     /// A condition has skipped a change, and the steps that ran may only have been its checks.
     #[serde(default)]
     pub may_be_unchanged: bool,
+    /// The run changes only a selection of the fleet, and the member is not in it.
+    #[serde(default)]
+    pub is_unselected: bool,
 }
 
 /// Whether the holds of a member that did not finish may be released.
@@ -183,6 +186,8 @@ impl MemberState {
             let steps = spec.steps(self.strategy);
             self.flags.must_recheck =
                 self.graph.as_ref().is_some_and(|graph| graph.has_disruption_left(steps));
+            // The person accepted the member as it was before the wait, and it may have recovered since.
+            self.flags.is_accepted &= !self.flags.must_recheck;
         }
         Ok(())
     }

@@ -20,9 +20,9 @@ pub struct PlannedRollout {
     /// Its budget, in numbers of members.
     #[serde(flatten)]
     pub limits: Limits,
-    /// How many members are updated at once, if a selection makes that fewer than `max_unavailable`.
+    /// How many of the selected members may be out of service at once, if that is fewer than `max_unavailable`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub at_once: Option<usize>,
+    pub max_unavailable_selected: Option<usize>,
     /// The members, in the order in which they would be taken.
     pub order: Vec<String>,
     /// Its waves.
@@ -104,6 +104,8 @@ impl Rollout {
         scope: Scope,
     ) -> PlannedRollout {
         let (fleet, limits) = (spec.def.fleet.clone(), self.limits(spec));
+        let max_unavailable_selected =
+            super::budget::selection_limit(spec, &self.queue).filter(|most| *most < limits.max_unavailable);
         let mut down = BTreeMap::new();
         self.plan_permits(spec, planner, scope, |rollout, planner| {
             down = rollout.plan_health(spec, planner, at, scope)
@@ -125,7 +127,7 @@ impl Rollout {
             rollout: at.step(),
             fleet,
             limits,
-            at_once: (limits.at_once < limits.max_unavailable.min(order.len())).then_some(limits.at_once),
+            max_unavailable_selected,
             order,
             waves,
             last: Vec::new(),

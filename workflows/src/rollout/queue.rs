@@ -92,6 +92,10 @@ pub struct MemberCounts {
     /// Running, and waiting for the budget to be checked again.
     pub to_recheck: usize,
     pub absent: Absent,
+    /// Outside the run's selection.
+    pub unselected: usize,
+    /// Those of the absent that are in the selection.
+    pub absent_selected: Absent,
     /// With a successor beside them, or a create under way for one.
     pub surging: usize,
     /// Only there to count towards the budget.
@@ -125,12 +129,15 @@ impl MemberCounts {
         let is_updated = member.strategy == Strategy::Update && member.state == State::Succeeded;
         let has_succeeded = member.state == State::Succeeded && !is_kept && !member.flags.is_unchanged;
         let has_ended = member.rank.is_none() && member.state != State::Running;
-        self.absent.count(member.absence(), sign);
+        let absence = member.absence();
+        self.absent.count(absence, sign);
+        self.absent_selected.count(absence.filter(|_| !member.flags.is_unselected), sign);
         for (count, holds) in [
             (&mut self.running, member.state == State::Running),
             (&mut self.to_recheck, member.flags.must_recheck),
             (&mut self.surging, is_surging),
             (&mut self.kept, is_kept),
+            (&mut self.unselected, member.flags.is_unselected),
             (&mut self.updated_down, is_seen_down && is_updated),
             (&mut self.seen_down, is_seen_down),
             (&mut self.succeeded, has_succeeded),

@@ -318,8 +318,7 @@ impl Rollout {
             let members = vec![next.id().to_owned()];
             let approve = Decision::record(HealthCheckEvent::Approved { wait: wait_id(since), members });
             let reason = format!(
-                "other members have gone down while {} waited for a person; should its \
-                 update continue anyway?",
+                "{} has waited for a person, and other members are down now; should its update continue anyway?",
                 next.id()
             );
             if let Some(question) = report.ask(since, reason, [(Verb::Approve, at_health_check(approve))]) {

@@ -73,7 +73,12 @@ impl InPlace {
     ) -> Rollout {
         let one_at_a_time = self.rollout.budget.one_at_a_time.as_deref();
         let mut rollout = Rollout::new(self.spec(), MemberQueue::new(due, kept, last, one_at_a_time, stamp));
-        (rollout.left_out, rollout.unselected) = (left_out, left_out);
+        rollout.left_out = left_out;
+        if left_out > 0 {
+            for index in due.len()..rollout.queue.len() {
+                rollout.queue.change(index, |member| member.flags.is_unselected = true);
+            }
+        }
         rollout
     }
 
