@@ -14,6 +14,7 @@ tests![
     a_host_that_was_never_reached_is_a_failure,
     an_unknown_host_key_is_refused,
     a_change_is_collected_after_a_lost_connection_and_a_read_is_repeated,
+    a_step_waits_for_a_host_that_has_answered_before,
     all_commands_for_a_host_share_one_connection,
     a_timeout_is_unknown_and_ends_the_script,
     a_stop_ends_the_script,
@@ -129,6 +130,21 @@ async fn a_change_is_collected_after_a_lost_connection_and_a_read_is_repeated() 
     );
     let read = sshd.bed.perform(Work::Read(sshd.request("echo > read; await read-go; echo answer")));
     assert_eq!(tokio::join!(read, cut("read")).0, done("answer\n"));
+}
+
+async fn a_step_waits_for_a_host_that_has_answered_before() {
+    let sshd = Sshd::start(Bed::new());
+    assert_eq!(sshd.change("true").await, done(""));
+    let config = sshd.bed.read("ssh_config");
+    let refusing = "ProxyCommand sh -c 'echo >> refused; echo connect failed >&2'";
+    fs::write(sshd.bed.path("ssh_config"), format!("{refusing}\n{config}")).unwrap();
+    sshd.server.drop_connections();
+    let mend = async {
+        sshd.bed.line("refused").await;
+        fs::write(sshd.bed.path("ssh_config"), config).unwrap();
+    };
+    assert_eq!(tokio::join!(sshd.change("echo once >> ran"), mend).0, done(""));
+    assert_eq!(sshd.bed.read("ran"), "once\n");
 }
 
 async fn all_commands_for_a_host_share_one_connection() {

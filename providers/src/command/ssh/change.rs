@@ -5,10 +5,10 @@
 //! 3. If that gives no result, for whatever reason, this or any later process collects it from the host.
 //! 4. Once the result is committed, the folder is removed.
 
-use std::sync::Mutex;
+use std::{collections::HashSet, sync::Mutex};
 
-use rollbook_workflows::effect::Remote;
-use tokio::time::Instant;
+use rollbook_workflows::effect::{Login, Remote};
+use tokio::time::{Instant, sleep_until};
 use tokio_util::task::TaskTracker;
 
 use super::{
@@ -30,6 +30,8 @@ const TRIES: usize = 5;
 /// be stopped.
 const UNREACHABLE: Duration = Duration::from_secs(600);
 const UNREACHABLE_WHEN_STOPPING: Duration = Duration::from_secs(120);
+/// How long a step waits for a host that has answered before, so that a link which drops between two steps fails neither.
+const UNREACHABLE_BEFORE_START: Period = Period::seconds(60);
 const RECONNECT: Retry = Retry::endless(Period::millis(100), Period::seconds(5));
 
 /// The host enforces a script's timeout. This is how much longer it may take to end the script and say so.
@@ -46,6 +48,8 @@ const LAST_REMOVALS: Duration = Duration::from_secs(5);
 pub struct HostFolders {
     routes: Mutex<HashMap<String, Route>>,
     removals: TaskTracker,
+    /// The hosts that have answered this process.
+    reached: Mutex<HashSet<Login>>,
 }
 
 fn route(remote: &Remote, context: Context) -> Result<Route, String> {
@@ -83,7 +87,7 @@ impl Commands {
         } else {
             let mut session = Session::new(&route, SessionKind::Read, |marker| script.read(marker).into());
             session.needs_new_connection = remote.needs_new_connection;
-            self.repeating(|| Job::remote(session.clone(), context), context.stop).await
+            self.reaching(&route, || Job::remote(session.clone(), context), context).await
         };
         report.settled()
     }
@@ -113,6 +117,32 @@ impl Commands {
         self.run(job(), stop).await
     }
 
+    /// Runs a job that may be repeated, and waits a while for a host that has answered before and is out of reach now.
+    /// A poll does not wait, since it is there to say that.
+    async fn reaching(&self, route: &Route, mut job: impl FnMut() -> Job, context: Context<'_>) -> Report {
+        let Context { request, purpose, stop, .. } = context;
+        let deadline = Instant::now() + UNREACHABLE_BEFORE_START.min(request.timeout).into();
+        let mut failures = 0;
+        loop {
+            let report = self.repeating(&mut job, stop).await;
+            let End::Disconnected { cause, was_sent: false } = &report.end else {
+                if matches!(report.end, End::Done | End::Failed { code: Some(_), .. }) {
+                    lock(&self.host_folders.reached).insert(route.login.clone());
+                }
+                return report;
+            };
+            failures += 1;
+            let next = Instant::now() + RECONNECT.pause(failures).into();
+            // A key that is refused must not be offered again and again.
+            let may_pass = cause.to_lowercase().contains("connect")
+                && purpose != Purpose::Check
+                && lock(&self.host_folders.reached).contains(&route.login);
+            if !may_pass || next > deadline || stop.run_until_cancelled(sleep_until(next)).await.is_none() {
+                return report;
+            }
+        }
+    }
+
     /// An error is the result of a change that has not started.
     async fn change(
         &self,
@@ -129,7 +159,7 @@ impl Commands {
         };
         self.note_folder(ticket, route);
         let reserve = Job::errand(route, programs::reserve(ticket), ERRAND_TIMEOUT.min(request.timeout));
-        let folder = match self.repeating(|| reserve.clone(), stop).await {
+        let folder = match self.reaching(route, || reserve.clone(), context).await {
             Report { end: End::Done, output, .. } => output.stdout.trim_end_matches('\n').to_owned(),
             Report { end: End::Failed { code: Some(_), .. }, .. } => {
                 let places = "$TMPDIR, /tmp, /var/tmp and $HOME";
@@ -148,7 +178,7 @@ impl Commands {
                 let input = |_: &str| [file.as_bytes(), b"\n", bytes].concat();
                 Job::remote(Session::new(route, SessionKind::Upload, input), context)
             };
-            let report = self.repeating(upload, stop).await;
+            let report = self.reaching(route, upload, context).await;
             if !matches!(report.end, End::Done) {
                 return Err(Report { output: report.output.clone(), ..unstarted(report) });
             }
