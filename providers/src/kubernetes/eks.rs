@@ -57,7 +57,7 @@ pub fn route(context: Option<&str>, reported: &resources::EksCluster) -> Result<
     let cause = match context.or(config.current_context.as_deref()).filter(|name| !name.is_empty()) {
         Some(name) if fitting.contains(&name) => return Ok(Route::AsGiven),
         Some(name) if kubeconfig::cluster(&config, name).is_some() => {
-            format!("the kubeconfig's context {name} is for another cluster")
+            format!("the kubeconfig's context {name} is for another cluster, not for {}", reported.endpoint)
         }
         Some(name) if context.is_some() && fitting.is_empty() => {
             return Err(format!("cannot use the kubeconfig: it has no context {name} with a cluster"));

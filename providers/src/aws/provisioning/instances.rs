@@ -33,8 +33,21 @@ fn is_fresh(snapshot: &Option<(Instant, Arc<Capacity>)>) -> bool {
 
 /// The instances that count towards the desired capacity: not those that are leaving, warm or on standby.
 pub fn members(group: &Xml) -> Vec<&Xml> {
-    let counts = |state: &str| state == "InService" || state.starts_with("Pending");
     group.items("Instances").filter(|instance| counts(instance.text("LifecycleState"))).collect()
+}
+
+fn counts(lifecycle_state: &str) -> bool {
+    lifecycle_state == "InService" || lifecycle_state.starts_with("Pending")
+}
+
+/// What has become of an instance that is to be terminated.
+#[derive(PartialEq, Eq)]
+enum Standing {
+    Member,
+    /// Terminated, or on its way there.
+    Ending,
+    /// Still running, although it was detached or put on standby.
+    SetAside,
 }
 
 /// What Auto Scaling says that an instance was launched from.
@@ -257,14 +270,37 @@ impl AwsTask<'_> {
         Ok(capacity)
     }
 
-    async fn has_left(&self, group: &str, id: &str) -> Result<bool> {
-        Ok(members(&self.own_group(group).await?).iter().all(|instance| instance.text("InstanceId") != id))
+    async fn standing(&self, group: &str, id: &str) -> Result<Standing> {
+        let group = self.own_group(group).await?;
+        if let Some(listed) = group.items("Instances").find(|instance| instance.text("InstanceId") == id) {
+            return Ok(match listed.text("LifecycleState") {
+                state if state.starts_with("Terminat") => Standing::Ending,
+                state if counts(state) => Standing::Member,
+                _ => Standing::SetAside,
+            });
+        }
+        let found = self.aws.instances(json!({"Filter": [{"Name": "instance-id", "Value": [id]}]})).await?;
+        let is_running =
+            |instance: &Xml| matches!(instance.text("instanceState/name"), "pending" | "running");
+        Ok(if found.iter().any(is_running) { Standing::SetAside } else { Standing::Ending })
+    }
+
+    /// Whether the instance is ending, once reads have had time to show that. It fails for one that is set aside.
+    async fn is_ending(&self, group: &str, id: &str, is_final: fn(&Standing) -> bool) -> Result<bool> {
+        let fetch: Fetch<Standing> = &|| Box::pin(self.standing(group, id));
+        match poll_until(limits::SETTLING, fetch, is_final).await? {
+            Standing::SetAside => Err(format!(
+                "{id} is still running, but was detached from scaling group {group} or put on standby. Terminate it \
+                 yourself and retry, or skip it"
+            )
+            .into()),
+            standing => Ok(standing == Standing::Ending),
+        }
     }
 
     /// Terminates an instance. It is replaced, unless the group is to shrink to `size` and has not yet.
     pub(super) async fn terminate(&self, group: &str, id: &str, size: Option<u32>) -> Result<()> {
-        let fetch: Fetch<bool> = &|| Box::pin(self.has_left(group, id));
-        if fetch().await? {
+        if self.is_ending(group, id, |standing| *standing != Standing::SetAside).await? {
             return Ok(());
         }
         if self.request.site.cluster_uid.is_some()
@@ -290,8 +326,8 @@ impl AwsTask<'_> {
             // AWS refuses to terminate an instance that is already leaving, and reads may be slow to show
             // that.
             Err(error) if error.delivery == Delivery::Unknown || error.code == "ValidationError" => {
-                let has_left = poll_until(limits::SETTLING, fetch, |has_left| *has_left).await?;
-                if has_left { Ok(()) } else { Err(error) }
+                let is_ending = self.is_ending(group, id, |standing| *standing == Standing::Ending).await?;
+                if is_ending { Ok(()) } else { Err(error) }
             }
             result => result,
         }

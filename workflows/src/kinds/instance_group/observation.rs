@@ -45,6 +45,8 @@ impl Observation {
             Provisioner::Fargate(_) => (None, AwsOperation::Active(ManagedKind::FargateProfile, name)),
         };
         let upgrades_by_eks = diff.before.iter().chain(&diff.after).any(|step| step.change.replaces_nodes());
+        let waits_for_nodes = matches!(def.provisioner, Provisioner::Eks(_)) && !def.no_cluster;
+        let unchecked = found.unreached.as_ref().filter(|_| waits_for_nodes && diff.summaries().is_empty());
         let observation = Self {
             name: diff.exists.then(|| diff.name.clone()),
             sizes: scaling_sizes.or_else(|| found.managed.state()?.sizes),
@@ -59,7 +61,7 @@ impl Observation {
                 || diff.shrink.is_some()
                 || diff.upgrade.is_some_and(|it| it.outdated > 0),
             is_locked: diff.is_locked,
-            unready: None,
+            unready: unchecked.map(|cause| format!("its nodes cannot be checked, because {cause}")),
         };
         Ok((observation, poll))
     }

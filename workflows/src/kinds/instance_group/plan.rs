@@ -96,7 +96,9 @@ impl Provisioning {
             && let failure @ (Outcome::Failed { .. } | Outcome::Unknown { .. }) =
                 ask(&poll, planner, at, scope)
         {
-            let cause = observation.unready.insert(failure.error_message());
+            observation.unready = Some(failure.error_message());
+        }
+        if let Some(cause) = &observation.unready {
             planner
                 .plan
                 .warnings
