@@ -122,6 +122,13 @@ impl Context<'_> {
         if matches!(purpose, Purpose::Change(_)) { report } else { report.of_read() }.masked(mask)
     }
 
+    /// Shows why a change that is no command has not ended yet, as its output so far.
+    pub fn show(self, line: &str) {
+        if let Purpose::Change(ticket) = self.purpose {
+            self.host.commands.show(ticket, self.mask.text(line));
+        }
+    }
+
     /// A client that calls only the account which the run has recorded.
     pub fn aws_client(&self, access: &Access) -> aws::Client {
         self.host.aws.client(access, self.effect.accounts.get(access))

@@ -207,7 +207,7 @@ async fn poll_all<'a, F: Future<Output = Report>>(
     while let Some((index, report)) = reports.next().await {
         match evaluate(report.end, &report.output, None) {
             Verdict::Good => {}
-            Verdict::Bad(cause, _) => _ = bad.insert(index, cause),
+            Verdict::Bad(cause, _) => _ = bad.insert(index, report.output.explain(&cause)),
             Verdict::Stopped => return None,
         }
     }

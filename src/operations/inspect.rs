@@ -4,7 +4,7 @@ use rollbook_engine::{Intent, internal::unread_signals, runtime};
 use rollbook_providers::{host_name, peek};
 use rollbook_workflows::{effect::Output, run::Wait};
 
-use super::{RunPage, StepLog, missing_folder, page_size};
+use super::{RunPage, StepLog, missing_folder, page_size, watch::last_line};
 use crate::{limits::DEFAULT_PAGE, prelude::*};
 
 impl Service {
@@ -82,6 +82,10 @@ impl Service {
             trimmed,
             ..Run::status(reader.core(), driver.clone(), driver.is_some(), Utc::now())
         };
+        let open = status.activity.iter_mut().zip(reader.core().open().iter());
+        for (work, (_, open)) in open.filter(|(_, (_, open))| open.intent == Intent::Effect) {
+            work.last_line = last_line(&self.spool, &reader.core().ticket(open));
+        }
         if let Some(folder) = missing_folder(run).filter(|_| driver.is_none() && run.lacking().is_none()) {
             status.waits.insert(
                 0,

@@ -84,20 +84,19 @@ impl Gauge {
 
     pub fn read_output(&mut self, spool: &Path) {
         for work in &mut self.work {
-            work.last_line = work.read_last_line(spool);
+            work.last_line = last_line(spool, &work.ticket);
         }
     }
 }
 
-impl Work {
-    fn read_last_line(&self, spool: &Path) -> Option<String> {
-        const LONGEST: usize = 200;
-        let output = peek(spool, &self.ticket)?;
-        // A progress meter goes back to the start of its line.
-        let mut lines =
-            [&output.stdout, &output.stderr].into_iter().flat_map(|stream| stream.rsplit(['\n', '\r']));
-        lines.find(|line| !line.trim().is_empty()).map(|line| line.chars().take(LONGEST).collect())
-    }
+/// The last line that work under way has printed, if it runs on this host.
+pub(super) fn last_line(spool: &Path, ticket: &str) -> Option<String> {
+    const LONGEST: usize = 200;
+    let output = peek(spool, ticket)?;
+    // A progress meter goes back to the start of its line.
+    let mut lines =
+        [&output.stdout, &output.stderr].into_iter().flat_map(|stream| stream.rsplit(['\n', '\r']));
+    lines.find(|line| !line.trim().is_empty()).map(|line| line.chars().take(LONGEST).collect())
 }
 
 /// Where to start watching.
@@ -157,7 +156,7 @@ impl Service {
 async fn new_output(shown: &[Work], spool: &Path) {
     while !shown.is_empty() {
         tokio::time::sleep(OUTPUT_POLL_INTERVAL).await;
-        if shown.iter().any(|work| work.read_last_line(spool) != work.last_line) {
+        if shown.iter().any(|work| last_line(spool, &work.ticket) != work.last_line) {
             return;
         }
     }

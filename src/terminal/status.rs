@@ -138,8 +138,15 @@ fn in_force(status: &Status, now: Time) -> String {
 fn activity(work: &Activity) -> [String; 1] {
     let place = join_present([work.member.clone(), work.step.clone()], " ");
     let until = work.until.map(|until| format!(" until {}", until.with_timezone(&Local).format("%F %T")));
-    let what = if work.what == "look" { "watching for a change" } else { &work.what };
-    [format!("{place}  {what}{}", until.unwrap_or_default()).trim_start().to_owned()]
+    let what = match work.what.as_str() {
+        "look" => "watching for a change",
+        "survey" => "checking the members' health",
+        "listing" => "listing the members",
+        "silences" => "keeping alerts silenced",
+        other => other,
+    };
+    let line = work.last_line.as_ref().map(|line| format!(": {line}")).unwrap_or_default();
+    [format!("{place}  {what}{}{line}", until.unwrap_or_default()).trim_start().to_owned()]
 }
 
 fn members(members: &[MemberStatus], now: Time) -> String {

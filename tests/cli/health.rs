@@ -55,6 +55,12 @@ fn one_lost_poll_does_not_keep_an_accepted_member_free_to_take() {
 }
 
 #[test]
+fn a_member_that_is_down_is_named_with_what_its_poll_said() {
+    let bed = gated("[a, b]", "test $MEMBER_ID = c || { echo no leader >&2; exit 1; }", "");
+    bed.exits(3, "run job.yaml").says("down (exit status 1: no leader)");
+}
+
+#[test]
 fn an_accepted_member_does_not_go_on_past_the_budget_after_a_wait() {
     let bed = Bed::with(&format!(
         "kind: rolling-update\nmembers: [a, b, c]\neach: [{{approve: go?}}, {{run: act reboot}}]\n\
@@ -176,7 +182,7 @@ fn nothing_is_disrupted_on_a_view_from_before_a_wait_for_a_person() {
     bed.exits(3, "run job.yaml");
     bed.touch("b.down");
     bed.ok("approve job");
-    bed.exits(3, "resume job").says("while a waited for a person");
+    bed.exits(3, "resume job").says("a has waited for a person, and other members are down now");
     bed.saw("");
     bed.remove("b.down");
     bed.exits(3, "resume job").says("go?");

@@ -62,7 +62,9 @@ impl Kubernetes {
     pub async fn send(&self, request: &KubernetesRequest, context: Context<'_>) -> (Report, Reply) {
         let limit = context.request.timeout;
         let (mut log, mut latest) = (Vec::new(), None);
-        let attempts = timeout(limit.into(), self.send_with_retry(request, false, &mut log, &mut latest));
+        let show = |cause: &str| context.show(cause);
+        let attempts =
+            timeout(limit.into(), self.send_with_retry(request, false, &mut log, &mut latest, show));
         let (end, reply) = match context.stop.run_until_cancelled(attempts).await {
             Some(Ok(Ok(reply))) => (End::Done, reply),
             Some(Ok(Err(error))) => (failure(error), Reply::Nothing),
@@ -78,7 +80,7 @@ impl Kubernetes {
 
     /// Carries out a read, for however long the cluster is out of reach.
     pub async fn send_patiently(&self, request: &KubernetesRequest) -> Result<Reply> {
-        self.send_with_retry(request, true, &mut Vec::new(), &mut None).await
+        self.send_with_retry(request, true, &mut Vec::new(), &mut None, |_| {}).await
     }
 
     /// Waits until one of these listings may have something new. It makes no call.
@@ -91,12 +93,14 @@ impl Kubernetes {
         FuturesUnordered::from_iter(changes).next().await;
     }
 
+    /// `show` is told why the request is to be tried again.
     async fn send_with_retry(
         &self,
         request: &KubernetesRequest,
         is_patient: bool,
         log: &mut Vec<String>,
         latest: &mut Option<KubeError>,
+        show: impl Fn(&str),
     ) -> Result<Reply> {
         let (start, mut failures, mut drain) = (Instant::now(), 0, DrainProgress::default());
         loop {
@@ -113,6 +117,7 @@ impl Kubernetes {
             if !is_patient && !is_change(&request.operation) && start.elapsed() > READ_RETRY_LIMIT {
                 return Err(error);
             }
+            show(&error.message);
             let asked = latest.insert(error).retry_after();
             failures += 1;
             sleep(asked.max(RETRY.pause(failures).into())).await;

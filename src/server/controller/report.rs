@@ -93,7 +93,8 @@ impl Standing {
 pub fn open_steps(run: &RunView) -> String {
     let steps = run.status.activity.iter().filter_map(|work| {
         let member = work.member.as_ref().map(|id| format!(" of {id}")).unwrap_or_default();
-        Some(format!("{}{member}", work.step.as_ref().filter(|_| work.member.is_some())?))
+        let cause = work.last_line.as_ref().map(|line| format!(" ({line})")).unwrap_or_default();
+        Some(format!("{}{member}{cause}", work.step.as_ref().filter(|_| work.member.is_some())?))
     });
     let steps = Vec::from_iter(steps.take(WAITS_IN_STATUS));
     if steps.is_empty() { String::new() } else { format!(": {}", steps.join(", ")) }

@@ -113,6 +113,46 @@ fn a_pod_that_would_lose_data_blocks_an_upgrade_unless_its_namespace_is_allowed(
 
 #[test]
 #[ignore = "needs moto and a Kubernetes control plane"]
+fn an_instance_that_is_detached_and_still_runs_is_not_taken_for_terminated() {
+    let fleet = Fleet::running("detached", 1);
+    let old = fleet.instance_ids().remove(0);
+    fleet.place("db", &old, json!({"metadata": {"ownerReferences": null}}));
+    fleet.use_image(1);
+    fleet.exits(3, "run web.yaml").says("has no controller");
+    let detach = json!({
+        "AutoScalingGroupName": fleet.group()["AutoScalingGroupName"], "InstanceIds": [old],
+        "ShouldDecrementDesiredCapacity": false,
+    });
+    fleet.aws.ask("autoscaling", "detach_instances", detach);
+    fleet.kubectl("delete pod db");
+    fleet.ok("retry web");
+    fleet.exits(3, "resume web").says("is still running, but was detached");
+}
+
+#[test]
+#[ignore = "needs moto and a Kubernetes control plane"]
+fn a_blocked_drain_names_its_pod_while_it_is_still_trying() {
+    let fleet = Fleet::running("blocked", 1);
+    fleet.pin(&fleet.instance_ids()[0]);
+    fleet.use_image(1);
+    let _engine = fleet.spawn("run web.yaml --id next");
+    fleet.await_status("next", "the cause", |status| {
+        status["activity"].to_string().contains("cannot be evicted")
+    });
+    fleet.ok("status next").says("running: pod blocked/db cannot be evicted");
+}
+
+#[test]
+#[ignore = "needs moto and a Kubernetes control plane"]
+fn a_group_whose_nodes_cannot_be_checked_is_not_said_to_be_in_service() {
+    let fleet = Fleet::running("unchecked", 1);
+    fleet.ok("plan web.yaml").omits("not fully in service");
+    fleet.misdirect(&[]);
+    fleet.ok("plan web.yaml").says("is not fully in service: its nodes cannot be checked");
+}
+
+#[test]
+#[ignore = "needs moto and a Kubernetes control plane"]
 fn a_lower_max_size_drains_the_surplus_through_a_crash_and_leaves_the_zones_even() {
     let fleet = Fleet::running("surplus", 4);
     let instances = fleet.instance_ids();

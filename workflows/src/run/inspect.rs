@@ -144,7 +144,7 @@ impl Run {
         (count(State::Failed), count(State::Skipped))
     }
 
-    /// The effects and timers that are open.
+    /// The effects and timers that are open, in the order of [`Core::open`].
     pub fn activity(core: &Core<Self>) -> impl Iterator<Item = Activity> {
         core.open().iter().map(|(at, open)| {
             let until = match open.intent {
@@ -159,7 +159,8 @@ impl Run {
                 (_, Some(_)) => "timer",
                 (_, None) => "running",
             };
-            Activity { what: what.to_owned(), step: at.step(), member: at.member().map(str::to_owned), until }
+            let member = at.member().map(str::to_owned);
+            Activity { what: what.to_owned(), step: at.step(), member, until, last_line: None }
         })
     }
 

@@ -418,6 +418,9 @@ pub struct Activity {
     /// When a timer ends.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Time>,
+    /// The last line that it has printed. Of a gate or a drain, why it has not ended yet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_line: Option<String>,
 }
 
 /// One line of what a rollback would do.

@@ -75,7 +75,7 @@ impl AwsTask<'_> {
                     self.call_cluster(KubernetesOperation::Delete(upgrade.resource(), other.into())).await?;
                 }
             }
-            self.show(format!("waiting for the earlier {} {other} to end", upgrade.kind()));
+            self.context.show(&format!("waiting for the earlier {} {other} to end", upgrade.kind()));
             sleep(POLL_INTERVAL).await;
         }
     }
@@ -87,7 +87,7 @@ impl AwsTask<'_> {
             let gone = || format!("{kind} {own} was deleted before it ended; a retry submits it again");
             match upgrade.progress(all.iter().find(|it| name(it) == own).ok_or_else(gone)?) {
                 (status, UpgradeProgress::Active) => {
-                    self.show(format!("waiting for {kind} {own}, whose status is `{status}`"))
+                    self.context.show(&format!("waiting for {kind} {own}, whose status is `{status}`"))
                 }
                 (_, end) => return Ok(end),
             }
@@ -107,12 +107,6 @@ impl AwsTask<'_> {
         };
         objects.retain(|it| upgrade.has_scope_of(it));
         Ok(objects)
-    }
-
-    fn show(&self, progress: String) {
-        if let Purpose::Change(ticket) = self.context.purpose {
-            self.context.host.commands.show(ticket, progress);
-        }
     }
 }
 
