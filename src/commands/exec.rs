@@ -3,17 +3,26 @@
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::{Invocation, permits::inherited_permit};
+use super::{Interrupts, Invocation, client::Followed, permits::inherited_permit};
 use crate::{
     cli::Exec,
     operations::{FileContents, Proposal},
     prelude::*,
-    terminal::{self, answers::Answers},
+    terminal::{self, answers::Answers, progress::Display},
 };
 
 /// The name under which errors show the definition.
 const FILE: &str = "(rollbook exec)";
+const NAME: &str = "exec";
+/// The command's step with `--rolling`, and without.
 const STEP: &str = "command";
+const PREPARING_STEP: &str = "prepare/command";
+
+/// The step that has the command, if `exec` has started this run.
+pub(super) fn command_step(status: &Status) -> Option<&'static str> {
+    let [only] = &status.steps[..] else { return None };
+    [STEP, PREPARING_STEP].into_iter().find(|step| status.name == NAME && only.name == *step)
+}
 
 /// A template that renders as this text.
 fn literally(text: &str) -> String {
@@ -41,7 +50,7 @@ fn definition(
     let fleet = format!("exec-{}", String::from_iter(hash[..4].iter().map(|byte| format!("{byte:02x}"))));
     let steps = json!([{"name": STEP, "ssh": text}]);
     let mut definition =
-        json!({"kind": "rolling-update", "name": "exec", "fleet": fleet, "members": members, "sudo": sudo});
+        json!({"kind": "rolling-update", "name": NAME, "fleet": fleet, "members": members, "sudo": sudo});
     if *rolling {
         definition["each"] = steps;
         definition["budget"] = json!({"max_unavailable": parallel.unwrap_or(1)});
@@ -75,13 +84,25 @@ impl Invocation {
             under,
             ..Proposal::default()
         })?;
-        let (status, exit) = self.start_quietly(drafts.remove(0), !exec.rolling).await?;
-        let Some(status) = status else { return Ok(exit) };
-        let step = if exec.rolling { STEP.to_owned() } else { format!("prepare/{STEP}") };
+        let (client, interrupts) = (self.client().await?, Interrupts::new()?);
+        let run = client.submit(&drafts.remove(0)).await?.into();
+        self.follow_answers(run, if exec.rolling { STEP } else { PREPARING_STEP }, interrupts).await
+    }
+
+    /// Follows a run of one command, and prints what the members have answered.
+    pub(super) async fn follow_answers(
+        &self,
+        run: Followed,
+        step: &str,
+        interrupts: Interrupts,
+    ) -> Result<Exit, Error> {
+        let display = Display { stay: false, is_silent: step == PREPARING_STEP };
+        let (mut statuses, exit) = self.follow_to_rest(vec![run], display, interrupts).await?;
+        let Some(status) = statuses.pop() else { return Ok(exit) };
         let logs = self
             .client()
             .await?
-            .logs(&status.id, &LogQuery { step: Some(step), ..LogQuery::default() })
+            .logs(&status.id, &LogQuery { step: Some(step.into()), ..LogQuery::default() })
             .await?;
         let answers = Answers::of(&status, logs);
         // The exit code says what became of the run, whether or not anyone still reads the output.

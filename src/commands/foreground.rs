@@ -7,6 +7,7 @@ use super::{
     Interrupts, Invocation,
     client::{Client, Followed, LastSeen},
     definitions::{proposal, proposal_from},
+    exec,
     operate::confirm,
 };
 use crate::{
@@ -113,20 +114,12 @@ impl Invocation {
 
     pub(super) async fn rerun(&self, run: &str, rerun: Rerun, stay: bool) -> Result<Exit, Error> {
         let (client, interrupts) = (self.client().await?, Interrupts::new()?);
-        self.follow(vec![client.rerun(run, rerun).await?.into()], stay, false, interrupts).await
-    }
-
-    /// Runs a draft, and leaves it to the caller to show the result. With `is_silent`, no event is printed either.
-    pub(super) async fn start_quietly(
-        &self,
-        draft: Draft,
-        is_silent: bool,
-    ) -> Result<(Option<Status>, Exit), Error> {
-        let (client, interrupts) = (self.client().await?, Interrupts::new()?);
-        let runs = vec![client.submit(&draft).await?.into()];
-        let (mut statuses, exit) =
-            self.follow_to_rest(runs, Display { stay: false, is_silent }, interrupts).await?;
-        Ok((statuses.pop(), exit))
+        let earlier = client.status(run, None).await?;
+        let run = client.rerun(&earlier.id, rerun).await?.into();
+        match exec::command_step(&earlier) {
+            Some(step) => self.follow_answers(run, step, interrupts).await,
+            None => self.follow(vec![run], stay, false, interrupts).await,
+        }
     }
 
     /// Runs a file's definitions. Those that end go one after another, so that a bad change stops at the first of
@@ -241,7 +234,7 @@ impl Invocation {
     }
 
     /// Follows runs until each has ended or needs a person. After a second interrupt there are no statuses.
-    async fn follow_to_rest(
+    pub(super) async fn follow_to_rest(
         &self,
         runs: Vec<Followed>,
         display: Display,
