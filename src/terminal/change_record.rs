@@ -276,17 +276,25 @@ impl ChangeRecord {
     }
 }
 
+/// The part of a stored action that says most about it: its command, file, URL, address or alerts.
+fn subject(action: &Value) -> Option<&Value> {
+    const PLACES: [&str; 10] =
+        ["script", "shell", "arguments", "to", "url", "poll", "run", "ssh", "http", "tcp"];
+    if !action.is_object() {
+        return Some(action);
+    }
+    action.pointer("/alerts/labels").or_else(|| PLACES.iter().find_map(|key| subject(action.get(key)?)))
+}
+
 /// Finds the steps in the JSON of a stored definition, each with its command, or else with the name of its action.
 fn gather_actions(json: &Value, actions: &mut Vec<[String; 2]>) {
     if let Some((name, action)) = json["name"].as_str().zip(json.pointer("/task/action")) {
         let (keyword, detail) =
             action.get("call").unwrap_or(action).as_object().and_then(|it| it.iter().next()).unzip();
-        let shown = ["/script", "/shell", "/arguments", "/to", "/url", ""].iter().find_map(|path| {
-            let value = detail?
-                .pointer(path)
-                .filter(|value| !value.is_object() && keyword.is_some_and(|it| it != "reboot"))?;
-            Some(format!(": {}", value.as_str().map_or_else(|| value.to_string(), str::to_owned)))
-        });
+        let shown = detail
+            .filter(|_| keyword.is_some_and(|it| it != "reboot"))
+            .and_then(subject)
+            .map(|value| format!(": {}", value.as_str().map_or_else(|| value.to_string(), str::to_owned)));
         if keyword.is_some_and(|keyword| keyword != "recheck") {
             actions
                 .push([name.to_owned(), keyword.cloned().unwrap_or_default() + &shown.unwrap_or_default()]);

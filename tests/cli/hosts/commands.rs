@@ -11,6 +11,12 @@ fn exec_asks_every_host_and_shows_like_answers_together() {
     let exec = "exec --hosts hosts --ssh-config ssh_config";
     let said = bed.exits(5, &format!("{exec} --limit web -- 'test $MEMBER_ID = d && echo new || echo old'"));
     assert!(said.stdout.starts_with("a, c (2)\n  old\nd\n  new\nb: failed: ssh: connect to host"), "{said}");
+    bed.spoil("ask c");
+    bed.exits(5, &format!("{exec} --limit a,c -- 'act ask >/dev/null; echo 6.1'"));
+    bed.mend("ask c");
+    assert_eq!(bed.ok("rerun exec --failed").stdout, "c\n  6.1\n");
+    assert_eq!([bed.ledger().acts("a"), bed.ledger().acts("c")], ["ask", "ask ask"]);
+    bed.remove("ledger");
     let answers =
         bed.ok(&format!("--json {exec} --limit db --sudo -- printf '%s|' 'a  b' '$AS_USER'")).json();
     assert_eq!(answers["answers"][0]["stdout"], "a  b|$AS_USER|");
@@ -48,6 +54,15 @@ fn rerun_takes_only_what_is_left_with_the_stored_definition_here_or_on_a_server(
     bed.exits(2, "rerun first --failed").says("there or in a later run");
     bed.remove("a.done");
     bed.ok("rerun first").says("1 succeeded, 2 unchanged");
+}
+
+#[test]
+fn a_report_has_the_commands_of_conditions_and_gates() {
+    let bed = Bed::with(
+        "kind: rolling-update\nmembers: [a]\nonly_if: {run: echo due}\neach: [{run: 'true'}]\nhealth: {run: echo well}",
+    );
+    bed.ok("run job.yaml");
+    bed.ok("report job").says("if: echo due |").says("| check: echo well |");
 }
 
 #[test]
