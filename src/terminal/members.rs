@@ -9,8 +9,12 @@ pub fn render(records: &[MemberRecord], query: &MemberQuery, now: Time) -> Strin
     if records.is_empty() {
         let nobody = match (query.out, query.failed) {
             (false, false) if query.scope.is_some() => "No member is known in that scope.",
-            (true, false) => "No member is out of service.",
-            (false, true) => "No member's last change has failed.",
+            (true, false) => {
+                "No run or person has a member out of service. This polls no health, so a member may still be down."
+            }
+            (false, true) => {
+                "No member's last change has failed. This leaves out `exec`: see `rollbook list`."
+            }
             (true, true) => "No member is out of service after a change that failed.",
             (false, false) => "No run has changed a member yet.",
         };

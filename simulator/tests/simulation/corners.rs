@@ -147,7 +147,7 @@ fn cancelled_in_a_doubtful_return() -> Script {
     script.submit("{kind: rolling-update, members: [a], each: [{withdraw: dns}]}", Purpose::Keep);
     script.until("entry_adding");
     script.simulation.kill(script.run);
-    script.until("but not listed by it");
+    script.until("sent to the target, but not listed by it");
     script.signal(CANCEL);
     script.until("run_cancelling");
     script
@@ -180,7 +180,7 @@ fn a_second_cancel_gives_up_a_release_that_asks_and_a_later_release_asks_again()
     script.signal(CANCEL);
     assert_eq!(script.ends(State::Cancelled), ["a"]);
     script.signal(Signal::Release { target: SignalTarget::default(), forget: false });
-    script.until("but not listed by it");
+    script.until("sent to the target, but not listed by it");
     send_entry_again(&mut script);
 }
 

@@ -42,6 +42,9 @@ impl Run {
         if target.gives_member_up(*verb) || self.quarantined.is_some() {
             return Ok(signal);
         }
+        if let Some(state) = self.ended().filter(|_| !self.status_flags().release_asks) {
+            return refuse(self.too_late(&signal, state));
+        }
         let report = self.report(Detail::All, now);
         let waits = report.pick(*verb, target)?.iter().map(|question| question.wait.id.clone()).collect();
         Ok(Signal::Answer { verb: *verb, target: SignalTarget { waits, all: true, ..target.clone() } })
@@ -120,13 +123,7 @@ impl Run {
             (Signal::Cancel { gently: false }, Some(_)) if !self.notifications.is_empty() => {
                 return Ok(vec![Decision::record(NotificationEvent::Dropped {})]);
             }
-            (Signal::Answer { verb: Verb::Retry, .. }, Some(state)) if self.can_rerun_failed() => {
-                return refuse(format!(
-                    "run {id} has ended: {state}. To run it again on every member that still lacks the change, \
-                     including those that it never reached: rollbook rerun {id} --failed"
-                ));
-            }
-            (_, Some(state)) => return refuse(format!("run {id} has ended: {state}")),
+            (_, Some(state)) => return refuse(self.too_late(signal, state)),
             (Signal::Answer { verb, target }, None) => return self.answer(*verb, target, sender, now),
             (Signal::Pause, None) if matches!(phase, Phase::Failing | Phase::Cancelling { .. }) => {
                 return refuse(format!("run {id} is ending, and cannot be paused"));
@@ -140,6 +137,18 @@ impl Run {
             }
         };
         Ok(vec![Decision::record(event)])
+    }
+
+    /// Why a run that has ended in this state refuses the signal.
+    fn too_late(&self, signal: &Signal, state: State) -> String {
+        let id = &self.submission.id;
+        match signal {
+            Signal::Answer { verb: Verb::Retry, .. } if self.can_rerun_failed() => format!(
+                "run {id} has ended: {state}. To run it again on every member that still lacks the change, \
+                 including those that it never reached: rollbook rerun {id} --failed"
+            ),
+            _ => format!("run {id} has ended: {state}"),
+        }
     }
 
     /// Cancels the run, and gives up the releases that still wait for an answer. Their holds stay, and are listed.
