@@ -179,7 +179,7 @@ fn the_engines_own_host_is_known_by_its_private_dns_name() {
 }
 
 #[test]
-fn instances_that_share_the_first_part_of_the_hosts_name_are_not_left_behind() {
+fn if_several_instances_have_the_hosts_name_none_goes_until_own_host_says_which() {
     let bed = Bed::with(&group(json!({})));
     let host = rustix::system::uname().nodename().to_str().unwrap().to_owned();
     for id in ["i-1", "i-2"] {
@@ -187,8 +187,13 @@ fn instances_that_share_the_first_part_of_the_hosts_name_are_not_left_behind() {
             json!({"id": id, "hostname": format!("{host}.{id}"), "tags": {"rollbook.group": "job"}});
         bed.write(&format!("cloud/{id}"), &format!("{instance}\n"));
     }
-    bed.ok("run job.yaml --set size=0");
-    assert_eq!(bed.instances(), "");
+    let engine = bed.spawn("run job.yaml --set size=0");
+    until("the question", || engine.said().stderr.contains("cannot tell whether it runs on one of i-1, i-2"));
+    engine.kill();
+    assert_eq!(bed.instances(), "i-1 i-2");
+    bed.write("job.yaml", &group(json!({"group": {"own_host": "i-1"}})));
+    bed.exits(5, "run job.yaml --set size=0 --supersede");
+    assert_eq!(bed.instances(), "i-1");
 }
 
 #[test]

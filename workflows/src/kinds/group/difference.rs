@@ -32,8 +32,8 @@ impl Group {
         self.dialect == Dialect::Infrakit && instance.member.tag(self.dialect.hash_tag()) == Some(BOOTSTRAP)
     }
 
-    /// The ids of the instances that this engine runs on, as far as it can tell from `own_host` and its host's name.
-    pub(super) fn own_hosts<'a>(&self, record: &'a GroupRecord, host: &str) -> BTreeSet<&'a str> {
+    /// The ids of the instances that this engine may be running on, by `own_host` and its host's name.
+    pub(super) fn own_hosts<'a>(&self, record: &'a GroupRecord, host: &str) -> BTreeSet<&'a String> {
         let named = |is_match: &dyn Fn(&str) -> bool| {
             let has_name = |member: &&Member| {
                 let field = |name| member.fields.get(name).and_then(|value| value.as_str());
@@ -48,15 +48,14 @@ impl Group {
             let existing =
                 record.instances.values().filter(|it| !matches!(it.service, Service::Destroyed(_)));
             let members = existing.map(|instance| &instance.member);
-            BTreeSet::from_iter(members.filter(has_name).map(|member| member.id.as_str()))
+            BTreeSet::from_iter(members.filter(has_name).map(|member| &member.id))
         };
         let exact = named(&|name| name == host || self.own_host.as_deref() == Some(name));
         if !exact.is_empty() || self.own_host.is_some() {
             return exact;
         }
-        // The host and the listing may know it under different domains. If several instances match, that says nothing.
-        let alike = named(&|name| name.split('.').next() == host.split('.').next());
-        if alike.len() == 1 { alike } else { BTreeSet::new() }
+        // The host and the listing may know it under different domains.
+        named(&|name| name.split('.').next() == host.split('.').next())
     }
 
     /// `host` names the host of this process. `is_passed_over` is true of members that failed or were skipped earlier.
@@ -74,7 +73,7 @@ impl Group {
             let is_well = it.down.is_none() && it.is_serving();
             // An instance that was passed over will not go, and must not shield a successor that failed its gate.
             let stays = !is_well && is_passed_over(&it.member.id);
-            (own_hosts.contains(it.member.id.as_str()), is_well, stays, self.is_current(goal, it))
+            (own_hosts.contains(&it.member.id), is_well, stays, self.is_current(goal, it))
         });
         let mut difference = Difference::default();
         let (surplus, kept): (Vec<_>, Vec<_>) = match &goal.allocation {
@@ -107,7 +106,7 @@ impl Group {
         for (instance, is_surplus) in going.chain(kept.into_iter().map(|it| (it, false))) {
             let id = instance.member.id.clone();
             let is_current = self.is_current(goal, instance);
-            let is_own_host = own_hosts.contains(id.as_str());
+            let is_own_host = own_hosts.contains(&id);
             if is_own_host && (is_surplus || !is_current) {
                 difference.spared = Some(id);
             } else if is_surplus {

@@ -38,10 +38,7 @@ impl GroupMachine {
             self.record.instances.iter().filter(|(_, it)| !matches!(it.service, Service::Destroyed(_)));
         let own_hosts = def.own_hosts(&self.record, host);
         existing.map(move |(id, it)| {
-            (
-                id.as_str(),
-                it.is_live() && !own_hosts.contains(id.as_str()) && !self.passed_over.contains_key(id),
-            )
+            (id.as_str(), it.is_live() && !own_hosts.contains(id) && !self.passed_over.contains_key(id))
         })
     }
 
