@@ -76,11 +76,28 @@ fn a_selected_member_that_is_down_uses_up_the_percentage_of_the_selection() {
          each: [{run: 'act patch; [ $MEMBER_ID != 2 ] || touch 1.down'}]\n\
          health: {run: 'test ! -e $MEMBER_ID.down', interval: 50ms}",
     );
-    bed.exits(3, "run job.yaml --only 1,2,3").says("the budget of 1 for the selected members");
+    bed.touch("9.down");
+    bed.exits(3, "run job.yaml --only 1,2,3")
+        .says("the budget of 1 for the selected members")
+        .omits("9 is down");
     bed.saw("patch 1, patch 2");
     bed.remove("1.down");
     bed.ok("resume job");
     assert_eq!(bed.ledger().members("patch"), "1 2 3");
+}
+
+#[test]
+fn the_percentage_of_a_selection_shrinks_when_selected_members_leave_the_list() {
+    let bed = Bed::roll(
+        "members: {run: cat hosts}\nbudget: {max_unavailable: 50%, canary: 1, approve_after_canary: true}",
+    );
+    bed.write("hosts", "a\nb\nc\nd\ne\nf\ns\nt\nu\nv\nw\nx\ny\nz\n");
+    bed.exits(3, "run job.yaml --only a,b,c,d,e,f");
+    bed.write("hosts", "a\nb\nc\ns\nt\nu\nv\nw\nx\ny\nz\n");
+    bed.ok("approve job");
+    bed.exits(5, "resume job");
+    assert_eq!(bed.ledger().members("patch"), "a b c");
+    assert_eq!(bed.ledger().peak("drain", "enable"), 1);
 }
 
 #[test]

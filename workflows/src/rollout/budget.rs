@@ -134,6 +134,18 @@ impl Limits {
         fits || queue.counts.seen_down == 0 || member.flags.is_accepted
     }
 
+    /// The limit of the run's selection, if that leaves no room for this member while the whole fleet has some.
+    pub(super) fn blocking_selection(
+        self,
+        spec: RolloutSpec,
+        queue: &MemberQueue,
+        member: Option<&MemberState>,
+    ) -> Option<usize> {
+        let has_room =
+            |it: &&MemberState| cost(queue.counts.absent, it, Counting::WithOthers) < self.max_unavailable;
+        full_selection(spec, queue, member.filter(has_room)?, Counting::WithOthers)
+    }
+
     /// The limit that leaves no room for this member, in words.
     pub(super) fn describe(
         self,
@@ -141,7 +153,7 @@ impl Limits {
         queue: &MemberQueue,
         member: Option<&MemberState>,
     ) -> String {
-        if let Some(most) = member.and_then(|it| full_selection(spec, queue, it, Counting::WithOthers)) {
+        if let Some(most) = self.blocking_selection(spec, queue, member) {
             return format!("the budget of {most} for the selected members");
         }
         let full = member.and_then(|member| full_value(spec, queue, member, Counting::WithOthers));
@@ -169,9 +181,9 @@ fn fits_in_its_parts(
 /// A percentage of the whole fleet could be all of them, and they may be the only hosts of one service. So the
 /// percentage also applies to the selection, as `serial` does under Ansible's `--limit`.
 pub(super) fn selection_limit(spec: RolloutSpec, queue: &MemberQueue) -> Option<usize> {
-    let (budget, unselected) = (&spec.def.budget, queue.counts.unselected);
+    let (budget, MemberCounts { selected, unselected, .. }) = (&spec.def.budget, queue.counts);
     let is_percentage = matches!(budget.min_available.unwrap_or(budget.max_unavailable), Count::Percent(_));
-    (is_percentage && unselected > 0).then(|| budget.most_down(queue.len() - unselected).max(1))
+    (is_percentage && unselected > 0).then(|| budget.most_down(selected).max(1))
 }
 
 /// That limit, if it leaves no room for this member.

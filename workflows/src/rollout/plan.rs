@@ -111,7 +111,9 @@ impl Rollout {
             down = rollout.plan_health(spec, planner, at, scope)
         });
         let out = Vec::from_iter(self.elsewhere.iter().map(|&index| self.queue[index].id().to_owned()));
-        let counted = Vec::from_iter(self.queue.seen_down().map(|member| member.id().to_owned()));
+        let counts = |member: &&_| self.counts_against(spec, member, self.candidate(spec));
+        let counted =
+            Vec::from_iter(self.queue.seen_down().filter(counts).map(|member| member.id().to_owned()));
         let changed = Vec::from_iter(self.queue.waiting().map(|queued| &queued.member));
         let waves = planner.waves(spec, self.size, self.size.saturating_sub(self.left_out), changed.len());
         planner.guards(&spec.def.guards, &changed, at, scope);

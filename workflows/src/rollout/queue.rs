@@ -94,6 +94,8 @@ pub struct MemberCounts {
     pub absent: Absent,
     /// Outside the run's selection.
     pub unselected: usize,
+    /// In the selection, and not skipped. One that a listing lacks is skipped.
+    pub selected: usize,
     /// Those of the absent that are in the selection.
     pub absent_selected: Absent,
     /// With a successor beside them, or a create under way for one.
@@ -138,6 +140,7 @@ impl MemberCounts {
             (&mut self.surging, is_surging),
             (&mut self.kept, is_kept),
             (&mut self.unselected, member.flags.is_unselected),
+            (&mut self.selected, !member.flags.is_unselected && !member.flags.is_skipped),
             (&mut self.updated_down, is_seen_down && is_updated),
             (&mut self.seen_down, is_seen_down),
             (&mut self.succeeded, has_succeeded),

@@ -227,13 +227,12 @@ impl Rollout {
         let Some(next) = self.candidate(spec).filter(|next| next.state == State::Pending) else {
             return false;
         };
-        let (limits, down) = (self.limits(spec), self.queue.counts.seen_down);
+        let limits = self.limits(spec);
+        let most = limits.blocking_selection(spec, &self.queue, Some(next)).unwrap_or(limits.max_unavailable);
+        let down = self.queue.seen_down().filter(|it| self.counts_against(spec, it, Some(next))).count();
         let members =
             Vec::from_iter(self.queue.seen_down().filter(|it| it.is_doubtful()).map(|it| it.id().to_owned()));
-        if members.is_empty()
-            || limits.max_unavailable == 0
-            || down <= limits.max_unavailable && !next.is_doubtful()
-        {
+        if members.is_empty() || most == 0 || down <= most && !next.is_doubtful() {
             return false;
         }
         let cause = self.queue.seen_down().find_map(|member| member.down.as_deref()).unwrap_or_default();
@@ -257,6 +256,16 @@ impl Rollout {
         true
     }
 
+    /// False for a member outside the selection, if only the selection's limit keeps `next` from being taken.
+    pub(super) fn counts_against(
+        &self,
+        spec: RolloutSpec,
+        member: &MemberState,
+        next: Option<&MemberState>,
+    ) -> bool {
+        !member.flags.is_unselected || self.limits(spec).blocking_selection(spec, &self.queue, next).is_none()
+    }
+
     /// Adds the wait for one member that uses up the budget, if this one does.
     fn report_blocking(
         &self,
@@ -273,7 +282,7 @@ impl Rollout {
             }
             None => member.is_seen_down() && member.strategy != Strategy::Keep,
         };
-        if !is_down || member.flags.is_skipped {
+        if !is_down || member.flags.is_skipped || !self.counts_against(spec, member, next) {
             return;
         }
         let cause = member.down.as_deref().or(member.note.as_deref()).unwrap_or("it was left out of service");
