@@ -126,7 +126,7 @@ fn an_instance_that_is_detached_and_still_runs_is_not_taken_for_terminated() {
     fleet.aws.ask("autoscaling", "detach_instances", detach);
     fleet.kubectl("delete pod db");
     fleet.ok("retry web");
-    fleet.exits(3, "resume web").says("is still running, but was detached");
+    fleet.exits(3, "resume web").says("still exists, but was detached");
 }
 
 #[test]

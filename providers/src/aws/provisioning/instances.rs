@@ -46,7 +46,7 @@ enum Standing {
     Member,
     /// Terminated, or on its way there.
     Ending,
-    /// Still running, although it was detached or put on standby.
+    /// Not terminated, although it was detached or put on standby.
     SetAside,
 }
 
@@ -272,17 +272,15 @@ impl AwsTask<'_> {
 
     async fn standing(&self, group: &str, id: &str) -> Result<Standing> {
         let group = self.own_group(group).await?;
-        if let Some(listed) = group.items("Instances").find(|instance| instance.text("InstanceId") == id) {
-            return Ok(match listed.text("LifecycleState") {
-                state if state.starts_with("Terminat") => Standing::Ending,
-                state if counts(state) => Standing::Member,
-                _ => Standing::SetAside,
-            });
+        let listed = group.items("Instances").find(|instance| instance.text("InstanceId") == id);
+        match listed.map(|instance| instance.text("LifecycleState")) {
+            Some(state) if state.starts_with("Terminat") => return Ok(Standing::Ending),
+            Some(state) if counts(state) => return Ok(Standing::Member),
+            _ => {}
         }
         let found = self.aws.instances(json!({"Filter": [{"Name": "instance-id", "Value": [id]}]})).await?;
-        let is_running =
-            |instance: &Xml| matches!(instance.text("instanceState/name"), "pending" | "running");
-        Ok(if found.iter().any(is_running) { Standing::SetAside } else { Standing::Ending })
+        let has_ended = |it: &Xml| matches!(it.text("instanceState/name"), "shutting-down" | "terminated");
+        Ok(if found.iter().all(has_ended) { Standing::Ending } else { Standing::SetAside })
     }
 
     /// Whether the instance is ending, once reads have had time to show that. It fails for one that is set aside.
@@ -290,7 +288,7 @@ impl AwsTask<'_> {
         let fetch: Fetch<Standing> = &|| Box::pin(self.standing(group, id));
         match poll_until(limits::SETTLING, fetch, is_final).await? {
             Standing::SetAside => Err(format!(
-                "{id} is still running, but was detached from scaling group {group} or put on standby. Terminate it \
+                "{id} still exists, but was detached from scaling group {group} or put on standby. Terminate it \
                  yourself and retry, or skip it"
             )
             .into()),
