@@ -282,8 +282,8 @@ impl Invocation {
         let receipts = self.client().await?.unfreeze(unfreeze).await?;
         self.printer.print(&receipts, || match &receipts[..] {
             [] => "There was no freeze.".into(),
-            _ => "The freeze is lifted. A server continues the runs that were stopped. Without a \
-             server, find them with `rollbook list`, and resume them."
+            _ => "That freeze is lifted; `rollbook list` shows any other as in-force. A server continues the runs that \
+             were stopped. Without a server, resume them."
                 .into(),
         })
     }

@@ -32,6 +32,9 @@ const UNREACHABLE: Duration = Duration::from_secs(600);
 const UNREACHABLE_WHEN_STOPPING: Duration = Duration::from_secs(120);
 /// How long a step waits for a host that has answered before, so that a link which drops between two steps fails neither.
 const UNREACHABLE_BEFORE_START: Period = Period::seconds(60);
+/// How ssh says that a host or a jump host is out of reach. A key that is refused must not be offered again and again.
+const OUT_OF_REACH: [&str; 5] =
+    ["connect to host", "connect failed", "Connection closed", "Connection reset", "timed out"];
 const RECONNECT: Retry = Retry::endless(Period::millis(100), Period::seconds(5));
 
 /// The host enforces a script's timeout. This is how much longer it may take to end the script and say so.
@@ -133,12 +136,14 @@ impl Commands {
             };
             failures += 1;
             let next = Instant::now() + RECONNECT.pause(failures).into();
-            // A key that is refused must not be offered again and again.
-            let may_pass = cause.to_lowercase().contains("connect")
+            let may_pass = OUT_OF_REACH.iter().any(|words| cause.contains(words))
                 && purpose != Purpose::Check
                 && lock(&self.host_folders.reached).contains(&route.login);
-            if !may_pass || next > deadline || stop.run_until_cancelled(sleep_until(next)).await.is_none() {
+            if !may_pass || next > deadline {
                 return report;
+            }
+            if stop.run_until_cancelled(sleep_until(next)).await.is_none() {
+                return End::NotStarted.into();
             }
         }
     }
@@ -164,7 +169,8 @@ impl Commands {
             Report { end: End::Failed { code: Some(_), .. }, .. } => {
                 let places = "$TMPDIR, /tmp, /var/tmp and $HOME";
                 return Err(End::failed(format!(
-                    "the host has no folder in which to keep the step's result: none of {places} can be written to"
+                    "the host has no folder in which to keep the step's result: none of {places} can be written to, \
+                     or it lacks the program mkdir"
                 ))
                 .into());
             }
