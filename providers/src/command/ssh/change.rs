@@ -33,8 +33,15 @@ const UNREACHABLE_WHEN_STOPPING: Duration = Duration::from_secs(120);
 /// How long a step waits for a host that has answered before, so that a link which drops between two steps fails neither.
 const UNREACHABLE_BEFORE_START: Period = Period::seconds(60);
 /// How ssh says that a host or a jump host is out of reach. A key that is refused must not be offered again and again.
-const OUT_OF_REACH: [&str; 5] =
-    ["connect to host", "connect failed", "Connection closed", "Connection reset", "timed out"];
+const OUT_OF_REACH: [&str; 7] = [
+    "connect to host",
+    "connect failed",
+    "Connection refused",
+    "Connection closed",
+    "connection was closed",
+    "Connection reset",
+    "timed out",
+];
 const RECONNECT: Retry = Retry::endless(Period::millis(100), Period::seconds(5));
 
 /// The host enforces a script's timeout. This is how much longer it may take to end the script and say so.
