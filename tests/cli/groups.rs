@@ -187,6 +187,7 @@ fn if_several_instances_have_the_hosts_name_none_goes_until_own_host_says_which(
             json!({"id": id, "hostname": format!("{host}.{id}"), "tags": {"rollbook.group": "job"}});
         bed.write(&format!("cloud/{id}"), &format!("{instance}\n"));
     }
+    assert!(bed.json("plan job.yaml --set size=0")["blockers"].to_string().contains("Set `own_host`"));
     let engine = bed.spawn("run job.yaml --set size=0");
     until("the question", || engine.said().stderr.contains("cannot tell whether it runs on one of i-1, i-2"));
     engine.kill();

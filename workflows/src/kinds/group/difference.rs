@@ -50,12 +50,34 @@ impl Group {
             let members = existing.map(|instance| &instance.member);
             BTreeSet::from_iter(members.filter(has_name).map(|member| &member.id))
         };
-        let exact = named(&|name| name == host || self.own_host.as_deref() == Some(name));
-        if !exact.is_empty() || self.own_host.is_some() {
-            return exact;
+        let exact = named(&|name| name == host);
+        match &self.own_host {
+            Some(given) => named(&|name| name == given || name == host && exact.len() == 1),
+            // The host and the listing may know it under different domains.
+            None if exact.is_empty() => named(&|name| name.split('.').next() == host.split('.').next()),
+            None => exact,
         }
-        // The host and the listing may know it under different domains.
-        named(&|name| name.split('.').next() == host.split('.').next())
+    }
+
+    /// Why nothing may be changed, if one of several instances that may be this engine's host would have to go.
+    pub(super) fn own_host_doubt(
+        &self,
+        record: &GroupRecord,
+        host: &str,
+        found: &Difference,
+    ) -> Option<String> {
+        let own_hosts = self.own_hosts(record, host);
+        let is_unwell = |id: &&String| {
+            record.instances.get(*id).is_some_and(|it| it.down.is_some() || it.service == Service::Warming)
+        };
+        let must_go = found.spared.is_some() || own_hosts.iter().any(is_unwell);
+        (must_go && own_hosts.len() > 1 && self.own_host.is_none()).then(|| {
+            format!(
+                "rollbook cannot tell whether it runs on one of {}, which all have its host's name. Set \
+                 `own_host`, and run the file again with --supersede",
+                some_of(own_hosts.into_iter())
+            )
+        })
     }
 
     /// `host` names the host of this process. `is_passed_over` is true of members that failed or were skipped earlier.

@@ -66,16 +66,8 @@ impl GroupMachine {
             logical_id.is_some() && found.create.iter().any(|wanted| wanted.as_deref() == logical_id)
         };
         let in_the_way: Vec<String> = found.remove.iter().filter(is_in_the_way).cloned().collect();
-        let own_hosts =
-            found.spared.as_ref().map(|_| def.own_hosts(record, scope.run.host)).unwrap_or_default();
-        if own_hosts.len() > 1 && def.own_host.is_none() {
-            Next::Wait {
-                cause: format!(
-                    "rollbook cannot tell whether it runs on one of {}, which all have its host's name. Set \
-                     `own_host`, and run the file again with --supersede",
-                    some_of(own_hosts.into_iter())
-                ),
-            }
+        if let Some(cause) = def.own_host_doubt(record, scope.run.host, found) {
+            Next::Wait { cause }
         } else if !record.creates.is_empty() {
             wait("an earlier create may still produce an instance; its key", record.creates.keys().collect())
         } else if !adopt.is_empty() && def.provider.capabilities().is_plugin {

@@ -89,6 +89,7 @@ impl Group {
         }
         machine.plan_permits(self, planner, renderer);
         let difference = machine.difference(self, scope, &self.goal, &machine.record);
+        planner.plan.blockers.extend(self.own_host_doubt(&machine.record, scope.run.host, &difference));
         for step in self.drain.iter() {
             let Action::Call(Call::Node(call)) = &step.task.action else { continue };
             let NodeCall { node: None, verb: NodeVerb::Drain(policy), context } = &**call else { continue };
