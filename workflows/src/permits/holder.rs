@@ -39,6 +39,8 @@ pub struct Permits {
     last: Option<Answered>,
     /// The sequence number of the last answer that showed a change in the ledger.
     changed: u64,
+    /// Whether the last answer had other runs or budgets that cover the members.
+    has_company: bool,
     /// When the holder first asked for the members that it still waits for.
     since: Option<Time>,
     is_queued: bool,
@@ -158,8 +160,10 @@ impl Permits {
         let began = self.asking.take().map_or(stamp, |(began, _)| began);
         self.has_been_answered = true;
         let earlier = self.last.take();
-        if answer.verdict != Verdict::Alone && earlier.as_ref().is_none_or(|it| it.answer.seen != answer.seen)
-        {
+        // That the last of the others has gone is a change too: it has given back members that were not polled.
+        let had_company = std::mem::replace(&mut self.has_company, answer.verdict != Verdict::Alone);
+        let is_news = earlier.as_ref().is_none_or(|it| it.answer.seen != answer.seen);
+        if self.has_company && is_news || had_company && !self.has_company {
             self.changed = stamp.seq;
         }
         let has_place =
