@@ -163,11 +163,8 @@ fn owned_after(def: &Sync, in_flight: &InFlight<EntryChange>, event: &EntryEvent
             let counted = why.is_counted().then_some(began.time);
             // A removal that failed may have been made all the same. So the brake goes on counting it, and does not
             // rely on the entry for as long as the listing may lag.
-            let until = if matches!(event, EntryEvent::Failed { .. }) {
-                Some(now + lag_after_failure(def))
-            } else {
-                until
-            };
+            let until =
+                if matches!(event, EntryEvent::Failed { .. }) { Some(now + listing_lag(def)) } else { until };
             until.map_or(EntryState::Listed, |until| EntryState::Removing { until, counted })
         }
     };
@@ -176,10 +173,15 @@ fn owned_after(def: &Sync, in_flight: &InFlight<EntryChange>, event: &EntryEvent
 }
 
 /// How long the entry of a failed create may take to be listed, during which a second create could duplicate it.
-/// An entry that has its member's id cannot be there twice, so for those the default `settle` is not waited out.
 fn lag_after_failure(def: &Sync) -> Period {
-    let may_double = def.entry_key != KeySelector::Id || def.target.is_known_to_lag;
-    if may_double && !def.target.deduplicates { def.target.settle } else { Period::default() }
+    if def.target.deduplicates { Period::default() } else { listing_lag(def) }
+}
+
+/// How long the listing may not show a change that failed and was made all the same.
+/// An entry that has its member's id cannot be there twice, so for those the default `settle` is not waited out.
+fn listing_lag(def: &Sync) -> Period {
+    let may_lag = def.entry_key != KeySelector::Id || def.target.is_known_to_lag;
+    if may_lag { def.target.settle } else { Period::default() }
 }
 
 fn creation(def: &Sync, scope: Scope, member: &Member, key: &str) -> Result<Creation, String> {
