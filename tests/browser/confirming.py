@@ -46,7 +46,7 @@ def a_brake_names_and_marks_every_member_whose_entry_would_go(visit: Visit) -> N
 def a_member_that_someone_else_has_retried_is_not_skipped(visit: Visit) -> None:
     visit.switch("broken", "patch a", True)
     visit.submit("job", ROLL, "waiting")
-    for attempt, (place, refusal) in enumerate([("Waits for", "may have been answered"), ("", "is running by now")]):
+    for attempt, (place, refusal) in enumerate([("Waits for", "may have been answered"), ("", "but is now running")]):
         visit.open("/runs/job?member=a", "operate")
         (visit.part(place) if place else visit.details).get_by_role("button", name="Skip member").click()
         visit.switch("stalled", "patch a", True)
@@ -76,7 +76,7 @@ def a_member_that_has_failed_in_one_rollout_is_not_skipped_while_it_runs_in_anot
     visit.api("runs/job/retry", {})
     until("the retry", lambda: visit.ledger().count("patch a") == 2)
     visit.dialog.get_by_role("button", name="Skip member").click()
-    expect(visit.dialog.get_by_role("alert")).to_contain_text("is running by now")
+    expect(visit.dialog.get_by_role("alert")).to_contain_text("but is now running")
     visit.switch("stalled", "patch a", False)
 
 

@@ -268,7 +268,7 @@ impl Trial {
         let has_meddled = ["release", "skip a step"].iter().any(|signal| self.signals.contains(signal));
         let may_give_up = self.simulation.is_overruled() || has_meddled || self.has_vanished;
         let has_skipped = self.signals.iter().any(|signal| signal.starts_with("skip"));
-        let mut tries = BTreeMap::new();
+        let (has_vanished, mut tries) = (self.has_vanished, BTreeMap::new());
         let mut answer = |wait: &Wait| {
             let signal = suggested_fix(wait)?;
             let tried = tries.entry((wait.step.clone(), wait.member.clone())).or_insert(0);
@@ -284,6 +284,11 @@ impl Trial {
                 && (is_told_to || is_in_anothers_way.iter().any(|words| wait.reason.contains(words)))
             {
                 return Some(Signal::Cancel { gently: false });
+            }
+            // Once every instance is lost, no series can come back, and the guard's question also offers `approve`.
+            if has_vanished && *tried > 2 && wait.reason.contains("that names a member") {
+                let target = SignalTarget { waits: vec![wait.id.clone()], ..SignalTarget::default() };
+                return Some(Signal::Answer { verb: Verb::Approve, target });
             }
             let target = SignalTarget { member: wait.member.clone(), ..SignalTarget::default() };
             let is_hopeless =
