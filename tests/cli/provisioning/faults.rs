@@ -240,7 +240,10 @@ fn what_has_the_name_and_lacks_the_tags_is_never_changed_or_removed() {
     account
         .exits(1, "run web.yaml")
         .says("the scaling group prod-shop-web exists, and lacks this group's tags");
-    account.exits(1, "destroy web.yaml --yes").says("scaling group prod-shop-web remains").omits("Deleted");
+    account
+        .exits(1, "destroy web.yaml --yes")
+        .says("prod-shop-web and the resources that it may use are not deleted")
+        .omits("Deleted");
     assert_eq!(aws.writes(), [""; 0]);
 }
 
