@@ -66,7 +66,12 @@ impl Checker {
         let Some(fleet @ Fleet { group: Some(budget), .. }) = &info.fleet else { return };
         let Some(state) = world.groups.get(&budget.name) else { return };
         if let Some(duplicate) = state.live.values().find(|it| it.tag(KEY_TAG) == Some(&creation.key)) {
-            self.violate(Check::Double, format!("the create that made {} makes another", duplicate.id));
+            // The listing cannot show the first instance, and a person who was asked has had the create sent again.
+            if info.intended < world.listings_empty_until && self.retried.contains(&super::step_key(info)) {
+                self.is_overruled = true;
+            } else {
+                self.violate(Check::Double, format!("the create that made {} makes another", duplicate.id));
+            }
         }
         let is_namesake = |it: &&Member| {
             let has = |dialect: Dialect| it.tag(dialect.logical_id_tag()) == creation.logical_id.as_deref();

@@ -169,7 +169,7 @@ fn a_seed_gives_the_same_bytes_on_any_thread_and_another_seed_does_not() {
 fn seeds_that_a_soak_has_failed_on_pass() {
     for seed in [
         12, 521, 740, 883, 2287, 2442, 2560, 9996, 11127, 12232, 22786, 24144, 24868, 29431, 32486, 46423,
-        49176, 500421, 500465, 501426,
+        49176, 500421, 500465, 501426, 502648,
     ] {
         assert_eq!(play(seed).1, Ok(()), "seed {seed}");
     }
