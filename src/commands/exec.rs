@@ -86,7 +86,7 @@ impl Invocation {
         })?;
         let (client, interrupts) = (self.client().await?, Interrupts::new()?);
         let run = client.submit(&drafts.remove(0)).await?.into();
-        self.follow_answers(run, if exec.rolling { STEP } else { PREPARING_STEP }, interrupts).await
+        self.follow_answers(run, if exec.rolling { STEP } else { PREPARING_STEP }, false, interrupts).await
     }
 
     /// Follows a run of one command, and prints what the members have answered.
@@ -94,9 +94,10 @@ impl Invocation {
         &self,
         run: Followed,
         step: &str,
+        stay: bool,
         interrupts: Interrupts,
     ) -> Result<Exit, Error> {
-        let display = Display { stay: false, is_silent: step == PREPARING_STEP };
+        let display = Display { stay, is_silent: step == PREPARING_STEP };
         let (mut statuses, exit) = self.follow_to_rest(vec![run], display, interrupts).await?;
         let Some(status) = statuses.pop() else { return Ok(exit) };
         let logs = self

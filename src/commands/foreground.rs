@@ -117,7 +117,7 @@ impl Invocation {
         let earlier = client.status(run, None).await?;
         let run = client.rerun(&earlier.id, rerun).await?.into();
         match exec::command_step(&earlier) {
-            Some(step) => self.follow_answers(run, step, interrupts).await,
+            Some(step) => self.follow_answers(run, step, stay, interrupts).await,
             None => self.follow(vec![run], stay, false, interrupts).await,
         }
     }
