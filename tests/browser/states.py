@@ -39,6 +39,15 @@ def details_give_each_step_of_a_member_its_own_state(visit: Visit) -> None:
     expect(visit.details.locator(".badge")).to_have_text(["running"])
 
 
+def a_link_is_followed_although_the_view_that_it_leaves_draws_once_more(visit: Visit) -> None:
+    visit.submit("job", ROLL, "succeeded")
+    visit.open("/runs/job?member=a&step=drain")
+    # The browser tells of a new address a moment after it has it. The click makes the old view draw in between.
+    follow_and_click = "button => { location.hash = '#/runs/job?member=b&step=patch'; button.click() }"
+    visit.button("All its steps").evaluate(follow_and_click)
+    expect(visit.details.locator("h2")).to_have_text("patch on b")
+
+
 def a_run_with_failed_members_does_not_read_as_a_full_success(visit: Visit) -> None:
     hosts = [f"web-frontend-prod-eu-west-1a-{number:02}.example.internal" for number in range(18)]
     for host in hosts[-3:]:

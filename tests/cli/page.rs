@@ -130,6 +130,7 @@ scenarios! {
     a_plan_goes_when_the_form_is_edited,
     signing_out_leaves_no_token_and_no_draft_in_any_tab,
     details_give_each_step_of_a_member_its_own_state,
+    a_link_is_followed_although_the_view_that_it_leaves_draws_once_more,
     a_run_with_failed_members_does_not_read_as_a_full_success,
     a_failed_step_leads_to_its_failures,
     a_schedule_shows_its_times_and_how_its_runs_have_ended,

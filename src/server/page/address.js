@@ -7,6 +7,14 @@ import { session } from "./session.js";
 const lastQueries = new Map();
 session.addEventListener("end", () => lastQueries.clear());
 
+/** The fragment of the view that is on the screen. */
+let shown = "";
+
+/** Notes that the view for the present address is being put on the screen. */
+export function noteShown() {
+  shown = location.hash;
+}
+
 /** Such as `#/runs/web-1?at=12`. */
 export function address() {
   const [path, query] = location.hash.slice(1).split(/\?(.*)/s);
@@ -27,9 +35,12 @@ export const viewLink = (path) => `#${path}${lastQueries.get(path) ?? ""}`;
  * @param {import("./api.js").Query} query
  */
 export function remember(query) {
+  // The browser fires `hashchange` a moment after a link is followed. Until then the old view is still drawing.
+  if (location.hash !== shown) return;
   lastQueries.set(address().path, queryString(query));
   const fragment = viewLink(address().path);
   if (fragment !== location.hash) history.replaceState(null, "", fragment);
+  noteShown();
 }
 
 /** Takes a token out of the fragment, so that it is not passed on with a link. */

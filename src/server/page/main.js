@@ -1,6 +1,6 @@
 // Chooses the view for the address. A view lasts until its signal aborts.
 
-import { address, takeToken } from "./address.js";
+import { address, noteShown, takeToken } from "./address.js";
 import { complaint, get } from "./api.js";
 import { closeDialogs } from "./dialog.js";
 import { fill, h, write } from "./dom.js";
@@ -53,6 +53,7 @@ function show(refusal = "") {
   const given = takeToken();
   // The end of the last session shows the view.
   if (given && isToken(given) && given !== token()) return keepToken(given, false);
+  noteShown();
   current.abort();
   current = new AbortController();
   closeDialogs();
