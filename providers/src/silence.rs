@@ -132,13 +132,8 @@ impl Alertmanager<'_> {
                 .iter()
                 .filter(|alert| alert.starts_at >= start && alert.status.silenced_by.contains(&silence.id));
             let Some(alert) = firing.next() else { break };
-            if let Purpose::Change(ticket) = self.context.purpose {
-                let name = alert.labels.get("alertname").map_or("an alert", String::as_str);
-                self.context
-                    .host
-                    .commands
-                    .show(ticket, format!("waiting for {name} to resolve, so that it pages nobody"));
-            }
+            let name = alert.labels.get("alertname").map_or("an alert", String::as_str);
+            self.context.show(&format!("waiting for {name} to resolve, so that it pages nobody"));
             if extended.is_none_or(|at| at.elapsed() > lease / 2) {
                 self.extend(silence).await?;
                 extended = Some(Instant::now());

@@ -180,7 +180,8 @@ fn state(instance: &Xml) -> &str {
     instance.text("instanceState/name")
 }
 
-fn has_ended(instance: &Xml) -> bool {
+/// Whether an instance is terminated, or on its way there.
+pub(crate) fn has_ended(instance: &Xml) -> bool {
     matches!(state(instance), "shutting-down" | "terminated")
 }
 

@@ -2,7 +2,7 @@
 
 mod commands;
 mod contract;
-mod ec2;
+pub(crate) mod ec2;
 mod elb;
 mod haproxy;
 mod infrakit;

@@ -279,8 +279,11 @@ impl AwsTask<'_> {
             _ => {}
         }
         let found = self.aws.instances(json!({"Filter": [{"Name": "instance-id", "Value": [id]}]})).await?;
-        let has_ended = |it: &Xml| matches!(it.text("instanceState/name"), "shutting-down" | "terminated");
-        Ok(if found.iter().all(has_ended) { Standing::Ending } else { Standing::SetAside })
+        Ok(if found.iter().all(crate::provider::ec2::has_ended) {
+            Standing::Ending
+        } else {
+            Standing::SetAside
+        })
     }
 
     /// Whether the instance is ending, once reads have had time to show that. It fails for one that is set aside.
