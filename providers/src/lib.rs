@@ -32,7 +32,7 @@ mod socket;
 mod sync;
 
 pub use aws::throttled_calls;
-pub use command::{Error, Leftovers, peek};
+pub use command::{Error, Leftovers, outage, peek};
 pub use environment::host_name;
 pub use executor::{HostExecutor, ReleaseHolds, context, has_ended};
 pub use files::{FileError, FileStore, PrivateCopies};

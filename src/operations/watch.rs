@@ -1,7 +1,7 @@
 //! The progress of a run as its followers see it, in a form that can cross a network.
 
 use rollbook_engine::{Address, Open, Standing};
-use rollbook_providers::peek;
+use rollbook_providers::{outage, peek};
 use rollbook_workflows::run::Progress;
 
 use super::{follow::works_while_waiting, history::Cursor, missing_folder};
@@ -89,9 +89,13 @@ impl Gauge {
     }
 }
 
-/// The last line that work under way has printed, if it runs on this host.
+/// The last line that work under way has printed, or why its host is out of reach. Only this host's spool is read.
 pub(super) fn last_line(spool: &Path, ticket: &str) -> Option<String> {
     const LONGEST: usize = 200;
+    if let Some(cause) = outage(spool, ticket) {
+        let cause = String::from_iter(cause.lines().last().unwrap_or_default().chars().take(LONGEST));
+        return Some(format!("reconnecting, while the step goes on there: {cause}"));
+    }
     let output = peek(spool, ticket)?;
     // A progress meter goes back to the start of its line.
     let mut lines =

@@ -40,7 +40,7 @@ pub use self::{
     job::{Job, folder, variables},
     keeper::keeper_main,
     protocol::ARGUMENT,
-    spool::{Error, Leftovers, boot_id, peek, private},
+    spool::{Error, Leftovers, boot_id, outage, peek, private},
 };
 
 /// The program that this process runs, even if its file has been replaced since.

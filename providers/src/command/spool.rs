@@ -5,6 +5,7 @@
 //! | `spool.id` | the random id; every engine and keeper has a shared lock on it |
 //! | `TICKET` | an entry: its reservation, and then a tombstone or one JSON [`Record`] a line |
 //! | `TICKET.out` | the output so far of a command that takes its time |
+//! | `TICKET.outage` | why the host of a command cannot be reached, for as long as that lasts |
 //! | `TICKET.stop` | nothing: it asks another engine's keeper to stop the command |
 //! | `TICKET.host` | how to reach the host that may have a folder for the command, until that is removed |
 //!
@@ -25,6 +26,7 @@ use crate::prelude::*;
 const ID: &str = "spool.id";
 const OUTPUT: &str = "out";
 const NEXT_OUTPUT: &str = "new";
+const OUTAGE: &str = "outage";
 const STOP: &str = "stop";
 const ROUTE: &str = "host";
 
@@ -175,6 +177,22 @@ impl Spool {
         fs::rename(next, path.with_extension(OUTPUT))
     }
 
+    /// Writes why a command's host is out of reach where [`outage`] finds it, or with `None` that it is back.
+    /// It is only for people, so an error is ignored.
+    pub fn note_outage(&self, ticket: &str, cause: Option<&str>) {
+        let Ok(path) = entry_path(&self.folder, ticket).map(|path| path.with_extension(OUTAGE)) else {
+            return;
+        };
+        let _ = match cause {
+            Some(cause) => private()
+                .write(true)
+                .truncate(true)
+                .open(path)
+                .and_then(|mut it| it.write_all(cause.as_bytes())),
+            None => fs::remove_file(path),
+        };
+    }
+
     /// If this fails, the folder on the host is only left behind should this process be killed too.
     pub fn note_route(&self, ticket: &str, route: &Route) {
         let write = || {
@@ -201,7 +219,7 @@ impl Spool {
     /// is missing.
     pub fn forget(&self, ticket: &str) {
         let Ok(path) = entry_path(&self.folder, ticket) else { return };
-        for extension in ["", OUTPUT, STOP] {
+        for extension in ["", OUTPUT, OUTAGE, STOP] {
             let _ = fs::remove_file(path.with_extension(extension));
         }
     }
@@ -297,6 +315,11 @@ pub fn peek(spool: &Path, ticket: &str) -> Option<Output> {
     }
 }
 
+/// Why the host of the command with this ticket is out of reach, if it is.
+pub fn outage(spool: &Path, ticket: &str) -> Option<String> {
+    fs::read_to_string(entry_path(spool, ticket).ok()?.with_extension(OUTAGE)).ok()
+}
+
 /// The files in a spool, grouped by the uid of the run that they belong to.
 pub struct Leftovers(HashMap<String, Vec<PathBuf>>);
 
@@ -331,7 +354,7 @@ fn sweep(folder: &Path, boot: &str) {
     for file in fs::read_dir(folder).into_iter().flatten().flatten() {
         let (path, Ok(metadata)) = (file.path(), file.metadata()) else { continue };
         let spent = match path.extension().and_then(|extension| extension.to_str()) {
-            Some(OUTPUT | NEXT_OUTPUT | STOP) => !path.with_extension("").exists(),
+            Some(OUTPUT | NEXT_OUTPUT | OUTAGE | STOP) => !path.with_extension("").exists(),
             Some(_) => false,
 
             None => {

@@ -157,6 +157,26 @@ fn reconnected(options: &str) -> (Bed, Sshd, Process) {
 
 #[test]
 #[ignore = "needs sshd"]
+fn status_shows_that_a_host_is_out_of_reach_until_it_is_back() {
+    let (bed, sshd) = Bed::over_ssh("members: [a]\neach: [{ssh: 'echo begun; act patch'}]");
+    let engine = bed.spawn_until("run job.yaml --id job", "patch a");
+    let shows = |words: &str| {
+        bed.await_status("job", words, |status| status["activity"].to_string().contains(words));
+    };
+    let (config, (_socket, closed)) = (bed.read("ssh_config"), closed_port());
+    bed.write("ssh_config", &format!("Port {closed}\n{config}"));
+    sshd.drop_connections();
+    shows("reconnecting, while the step goes on there: ssh: connect to host");
+    bed.write("ssh_config", &config);
+    shows("begun");
+    bed.unstall("patch a");
+    engine.exits(0);
+    bed.saw("patch a");
+    assert!(!bed.ok("history job --json").stdout.contains("reconnecting"));
+}
+
+#[test]
+#[ignore = "needs sshd"]
 fn a_cancel_reaches_the_script_after_a_reconnection() {
     let (bed, _sshd, engine) = reconnected("");
     bed.ok("cancel job");

@@ -105,7 +105,15 @@ impl Keeper {
         let mut tries = 0;
         loop {
             let connecting = self.connections.get(&session.route, job.timeout, session.needs_new_connection);
-            let connection = match stop.run_until_cancelled(connecting).await {
+            let connected = stop.run_until_cancelled(connecting).await;
+            if let Some(ticket) = &job.output_of {
+                let cause = match &connected {
+                    Some(Err(End::Disconnected { cause, .. })) => Some(mask.text(cause)),
+                    _ => None,
+                };
+                self.spool.note_outage(ticket, cause.as_deref());
+            }
+            let connection = match connected {
                 Some(Ok(connection)) => connection,
                 Some(Err(end)) => return end.into(),
                 None => return End::NotStarted.into(),
