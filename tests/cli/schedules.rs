@@ -44,6 +44,27 @@ fn a_time_that_the_clocks_repeat_fires_once_across_restarts() {
 }
 
 #[test]
+fn each_run_of_a_schedule_changes_the_hosts_that_its_file_lists_by_then() {
+    let update = "kind: rolling-update, members: {file: hosts.ini, limit: web}, each: [{run: act patch}]";
+    for body in [update.to_owned(), format!("kind: workflow, steps: [{{use: {{name: child, {update}}}}}]")] {
+        let bed = Bed::with(&format!("{{schedule: '30 2 * * *', {body}}}"));
+        bed.write("hosts.ini", "[web]\nkept\nretired\n[db]\nother\n");
+        bed.set_clock("2030-01-01T12:00:00Z");
+        bed.ok("submit job.yaml");
+        let mut server = bed.serve("");
+        await_plan(&bed, "2030-01-02T02:30:00Z");
+        bed.write("hosts.ini", "[web]\nkept\nadded\n[db]\nother\n");
+        restart_at(&bed, &mut server, "2030-01-02T02:30:00Z");
+        await_plan(&bed, "2030-01-03T02:30:00Z");
+        bed.await_state("job-20300102T023000Z", "succeeded");
+        bed.saw("patch kept, patch added");
+
+        bed.write("group_vars/web.yml", "ansible_user: deploy\n");
+        bed.exits(2, "submit job.yaml").says("run: ansible-inventory -i hosts.ini --list");
+    }
+}
+
+#[test]
 fn a_time_that_the_clocks_skip_fires_once_when_they_have_jumped() {
     let bed = nightly("", "2030-03-30T23:00:00Z");
     let mut server = bed.serve("");

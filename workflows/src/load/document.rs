@@ -63,6 +63,7 @@ pub fn assemble(
     let params = params::bind(&mut scope, header, includer, library.reading)?;
     scope.secrets =
         header.secrets.iter().flat_map(Several::as_slice).map(value::variable).collect::<Result<_, _>>()?;
+    scope.is_scheduled = header.schedule.is_some() || parent.is_some_and(|place| place.scope.is_scheduled);
     scope.ssh = ssh_settings(header, parent.map(|place| place.scope), &scope.folder);
 
     let need = parent.map_or(Need::Always, |place| place.need);

@@ -28,6 +28,8 @@ pub struct DocumentScope {
     pub late_params: BTreeSet<String>,
     pub secrets: Vec<String>,
     pub ssh: SshSettings,
+    /// True if the document, or one that it is a child of, has a `schedule`.
+    pub is_scheduled: bool,
     /// True if the document or one of its children uses ssh.
     pub uses_ssh: Cell<bool>,
     /// For each param, what a runbook's caller has put into it.

@@ -201,7 +201,7 @@ fn whole_source(
     }
 }
 
-/// The same source, but a file is read again for each listing, as a sync needs it to be.
+/// The same source, but a file is read again for each listing, as a sync or a schedule needs it to be.
 pub fn reread(library: &mut Library, place: Place, node: &Node, source: Source) -> Result<Source, Problem> {
     let Content::Map(_) = node.content else { return Ok(source) };
     let listing: WrittenListing = node.read()?;
@@ -212,7 +212,7 @@ pub fn reread(library: &mut Library, place: Place, node: &Node, source: Source) 
     if is_inventory && ansible::files::read(library, place, &place.scope.folder.join(&path), span, &shape)?.1
     {
         let problem = span.problem(
-            "a sync reads one file again and again, and this inventory has its hosts or variables in several",
+            "a sync or a schedule reads one file again and again, and this inventory has its hosts or variables in several",
         );
         return Err(
             problem.suggest(format!("write `run: ansible-inventory -i {path} --list` in place of `file`"))
