@@ -29,9 +29,20 @@ fn literally(text: &str) -> String {
     if text.contains('{') { format!("{{{{ {} }}}}", json!(text)) } else { text.to_owned() }
 }
 
+/// As with ssh, one word is shell text. Several keep their boundaries.
+fn shell_text(command: &[String]) -> Result<String, Error> {
+    match command {
+        [text] => Ok(text.clone()),
+        words => {
+            shlex::try_join(words.iter().map(String::as_str)).map_err(|error| Error::Usage(error.to_string()))
+        }
+    }
+}
+
 fn definition(
-    Exec { hosts, members, limit, parallel, sudo, ssh_config, rolling, command, .. }: &Exec,
-) -> Result<String, Error> {
+    Exec { hosts, members, limit, parallel, sudo, ssh_config, rolling, .. }: &Exec,
+    text: &str,
+) -> String {
     let mut members = match hosts {
         Some(file) => json!({"file": literally(file)}),
         None => json!(Vec::from_iter(members.iter().map(|id| literally(id)))),
@@ -39,12 +50,6 @@ fn definition(
     if let Some(pattern) = limit {
         members["limit"] = literally(pattern).into();
     }
-    // As with ssh, one word is shell text. Several keep their boundaries.
-    let text = match &command[..] {
-        [text] => text.clone(),
-        words => shlex::try_join(words.iter().map(String::as_str))
-            .map_err(|error| Error::Usage(error.to_string()))?,
-    };
     // Only the same command for the same members has to wait for this one.
     let hash = Sha256::digest(json!([text, members]).to_string());
     let fleet = format!("exec-{}", String::from_iter(hash[..4].iter().map(|byte| format!("{byte:02x}"))));
@@ -64,7 +69,7 @@ fn definition(
     if let Some(file) = ssh_config {
         definition["ssh"] = json!({"config": literally(file)});
     }
-    Ok(format!("{definition:#}"))
+    format!("{definition:#}")
 }
 
 impl Invocation {
@@ -74,12 +79,14 @@ impl Invocation {
                 "--hosts takes a file, and there is no {file}; for a list of hosts, give --members"
             )));
         }
-        let files = [(FILE.into(), FileContents::Text(definition(&exec)?))].into();
+        let command = shell_text(&exec.command)?;
+        let files = [(FILE.into(), FileContents::Text(definition(&exec, &command)))].into();
         let (reason, under) = (exec.why.reason, inherited_permit());
         let mut drafts = self.drafts(Proposal {
             file: FILE.into(),
             files,
             attended: true,
+            title: Some(command),
             reason,
             under,
             ..Proposal::default()

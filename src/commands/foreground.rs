@@ -116,6 +116,10 @@ impl Invocation {
         let (client, interrupts) = (self.client().await?, Interrupts::new()?);
         let earlier = client.status(run, None).await?;
         let run = client.rerun(&earlier.id, rerun).await?.into();
+        terminal::note(&format!(
+            "This uses the definition that {} stored, and reads no file or inventory again. If you have edited one, use `rollbook run` or `exec`.",
+            earlier.id
+        ));
         match exec::command_step(&earlier) {
             Some(step) => self.follow_answers(run, step, stay, interrupts).await,
             None => self.follow(vec![run], stay, false, interrupts).await,

@@ -22,6 +22,9 @@ const LONGEST_ID: usize = 128;
 /// The name under which errors show a file that was given as `-`.
 const STANDARD_INPUT: &str = "(standard input)";
 
+/// A title is part of the summary, which is stored with each commit.
+const LONGEST_TITLE: usize = 200;
+
 /// A definition, and how to run it.
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -84,6 +87,9 @@ pub struct Proposal {
     pub break_freeze: bool,
     /// The id of the `permit run` whose permits the run shares.
     pub under: Option<String>,
+    /// What the run does, in a line, for lists of runs. Only its first 200 characters are kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
     /// Why, for the history.
     pub reason: Option<String>,
 }
@@ -268,6 +274,7 @@ impl Proposal {
             )));
         }
         let submission = Submission {
+            title: self.title.as_ref().map(|title| title.chars().take(LONGEST_TITLE).collect()),
             selection,
             supersede: self.supersede,
             purpose,

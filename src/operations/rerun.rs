@@ -32,7 +32,7 @@ impl Service {
         who: String,
     ) -> Result<Submitted, Error> {
         let reader = self.read(&self.find(run).await?.id).await?;
-        let Submission { definition, folder, mut selection, purpose, .. } =
+        let Submission { definition, folder, mut selection, purpose, title, .. } =
             reader.core().state().latest().clone();
         let Status { id: earlier, summary, members, .. } = self.status_of(reader).await?;
         let traits = definition.body.traits();
@@ -77,6 +77,7 @@ impl Service {
             id,
             reason,
             under,
+            title,
             once: purpose == Purpose::Once || definition.schedule.is_some(),
             ..Proposal::default()
         };

@@ -143,7 +143,16 @@ impl Service {
             Ok(Submitted::new(id, Outcome::Existing))
         } else {
             let fix = format!("give another --id, or `rollbook resume {id}` for that one");
-            Err(Error::Conflict(format!("run {id} exists with another definition or purpose; {fix}")))
+            let reader = self.read(&id).await?;
+            let stored = &reader.core().state().submission().definition.params;
+            let difference = match stored
+                .iter()
+                .find(|(name, value)| definition.params.get(*name).is_some_and(|it| it != *value))
+            {
+                Some((name, value)) => format!("another definition, in which {name} is `{value}`"),
+                None => "another definition or purpose".into(),
+            };
+            Err(Error::Conflict(format!("run {id} exists with {difference}; {fix}")))
         }
     }
 

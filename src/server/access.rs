@@ -49,7 +49,7 @@ impl Caller {
         // Every field is named here, so that a new one cannot be left open to a weak role by oversight.
         #[rustfmt::skip]
         let Proposal {
-            runbook, destroy, break_freeze, supersede, exclude, under,
+            runbook, destroy, break_freeze, supersede, exclude, under, title,
             // A runbook takes none of these.
             file: _, files: _, modes: _, with: _, folder: _,
             // Whoever may start a runbook may give these.
@@ -59,6 +59,7 @@ impl Caller {
             (runbook.is_none(), Role::Submit, "anything but a runbook"),
             (*destroy, Role::Submit, "`destroy`"),
             (*break_freeze, Role::Submit, "`break_freeze`"),
+            (title.is_some(), Role::Submit, "`title`"),
             (*supersede, Role::Operate, "`supersede`"),
             // A member that is down and excluded no longer holds the run up, just as if it had been skipped.
             (!exclude.is_empty(), Role::Operate, "`exclude`"),

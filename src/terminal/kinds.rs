@@ -5,7 +5,7 @@
 use super::{columns, lines, sanitize, section};
 use rollbook_workflows::kinds::{
     KindPlans, KindStatuses,
-    group::PlannedGroup,
+    group::{GroupStatus, PlannedGroup},
     instance_group::{InstanceGroupPlan, InstanceGroupStatus},
     node_group::{NodeGroupPlan, NodeGroupStatus},
     sync::SyncPlan,
@@ -23,6 +23,27 @@ pub fn status(KindStatuses { groups: _, schedule, node_groups, instance_groups }
     let mut text = section("Schedule", lines(times));
     text.extend(node_groups.iter().map(node_group).chain(instance_groups.iter().map(instance_group)));
     text
+}
+
+/// What a run that has ended leaves of a surge or of a create that it cut short, as a cancel may.
+pub fn left_over(KindStatuses { groups, .. }: &KindStatuses) -> String {
+    let mut found = Vec::new();
+    for GroupStatus { name, size, instances, unconfirmed, .. } in groups {
+        if instances.len() > *size {
+            found.push(format!("group {name} has {} instances, and its size is {size}", instances.len()));
+        }
+        found.extend(
+            unconfirmed.iter().map(|key| {
+                format!("group {name} may have another instance, with the tag rollbook.key={key}")
+            }),
+        );
+    }
+    if !found.is_empty() {
+        found.push(
+            "The group's next run finds these, and removes any that are too many: rollbook run FILE".into(),
+        );
+    }
+    section("Instances left over", lines(found))
 }
 
 /// The sections that a foreground command prints when it exits.

@@ -20,6 +20,10 @@ fn fraction(Progress { done, total }: Progress) -> String {
     format!("{done}/{total}")
 }
 
+fn one_line(text: &str) -> String {
+    sanitize(text).replace('\n', " ")
+}
+
 /// A run's state, with the members that have failed or were skipped.
 fn state_in_list(&Summary { state, failed, skipped, .. }: &Summary) -> String {
     let counts = [(failed, "failed"), (skipped, "skipped")].into_iter().filter(|(count, _)| *count > 0);
@@ -40,7 +44,18 @@ pub fn list(runs: &[RunSummary], now: Time) -> String {
         let waits_for = summary.waits_for.clone().or(holding).unwrap_or_default().replace('\n', " ");
         let (state, done) = (state_in_list(summary), fraction(summary.progress));
         let waits_for = console::truncate_str(&waits_for, 90, "…").into();
-        [id.to_string(), summary.kind.clone(), state, done, age(summary.created, now), waits_for]
+        let title = summary
+            .title
+            .as_ref()
+            .map(|title| format!("`{}`", console::truncate_str(&one_line(title), 40, "…")));
+        [
+            id.to_string(),
+            title.unwrap_or_else(|| summary.kind.clone()),
+            state,
+            done,
+            age(summary.created, now),
+            waits_for,
+        ]
     });
     columns("", [heading].into_iter().chain(rows))
 }
@@ -124,14 +139,17 @@ fn waits(status: &Status, now: Time) -> String {
     section("Waits for", sanitize(&shown.into_iter().map(text).chain([rest]).collect::<String>()).into())
 }
 
-/// The changes and the holds that are still in force.
+/// The extra instances, the changes and the holds that are still there.
 fn in_force(status: &Status, now: Time) -> String {
     let row = |Hold { member, step, since, error, fix, .. }: &Hold| {
         let error = error.as_ref().map(|error| format!("its release failed: {error}; ")).unwrap_or_default();
         let fix = if status.summary.state == State::Running { "" } else { fix };
         [member_step(member, step), format!("for {}", age(*since, now)), error + fix]
     };
-    section("Still changed", table(&status.still_changed, |_| true, reversal))
+    let left_over =
+        if status.summary.state.is_final() { kinds::left_over(&status.kinds) } else { String::new() };
+    left_over
+        + &section("Still changed", table(&status.still_changed, |_| true, reversal))
         + &section("Holds in force", table(&status.holds, |_| true, row))
 }
 
@@ -205,7 +223,9 @@ pub fn render(status: &Status, now: Time) -> String {
     let created = summary.created.with_timezone(&Local).format("%F %T");
     let driver = status.driver.as_ref().map(|driver| format!(", being run by {driver}")).unwrap_or_default();
     let (kind, name, quiet) = (&summary.kind, sanitize(&status.name), age(summary.updated, now));
-    let about = format!("{kind} {name}, created {created}{driver}; event {} was {quiet} ago\n", status.seq);
+    let title = summary.title.as_ref().map(|title| format!(" `{}`", one_line(title))).unwrap_or_default();
+    let about =
+        format!("{kind} {name}{title}, created {created}{driver}; event {} was {quiet} ago\n", status.seq);
 
     let step = |step: &StepStatus| {
         let detail = step.error.clone().or(step.progress.map(fraction)).unwrap_or_default();

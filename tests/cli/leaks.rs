@@ -186,11 +186,22 @@ fn a_surge_instance_that_a_cancel_left_is_accounted_for_and_the_next_run_ends_at
     let run = bed.spawn_until("run job.yaml --set image=v2", "create i03");
     bed.ok("cancel job");
     bed.unstall("create i03");
-    run.exits(1);
+    run.exits(1).says("group job may have another instance, with the tag rollbook.key=");
     assert_eq!(bed.instances(), "i01 i02 i03");
     assert_eq!(bed.json("plan job.yaml --set image=v2")["groups"][0]["unaccounted"], json!([]));
     bed.ok("run job.yaml --set image=v2");
     assert_eq!(bed.images(), "v2 v2");
+}
+
+#[test]
+fn a_cancel_says_that_it_leaves_the_group_with_a_surge_instance() {
+    let bed = Bed::grown(json!({"params": {"size": 2}, "budget": {"max_surge": 1}}));
+    let run = bed.spawn_until("run job.yaml --set image=v2", "drain i01");
+    bed.ok("cancel job");
+    run.exits(1).says("group job has 3 instances, and its size is 2");
+    assert_eq!(bed.instances(), "i01 i02 i03");
+    bed.unstall("drain i01");
+    assert!(!bed.ok("run job.yaml --set image=v2").stdout.contains("left over"));
 }
 
 #[test]

@@ -16,6 +16,8 @@ fn exec_asks_every_host_and_shows_like_answers_together() {
     bed.mend("ask c");
     assert_eq!(bed.ok("rerun exec --failed").stdout, "c\n  6.1\n");
     assert_eq!([bed.ledger().acts("a"), bed.ledger().acts("c")], ["ask", "ask ask"]);
+    assert_eq!(bed.ok("list").stdout.matches("`act ask >/dev/null; echo 6.1`").count(), 2);
+    bed.ok("status exec").says("`act ask >/dev/null; echo 6.1`");
     bed.remove("ledger");
     let answers =
         bed.ok(&format!("--json {exec} --limit db --sudo -- printf '%s|' 'a  b' '$AS_USER'")).json();
@@ -27,6 +29,21 @@ fn exec_asks_every_host_and_shows_like_answers_together() {
     bed.exits(3, "exec --members x,y,z --rolling --ssh-config ssh_config -- act restart").says("z: not run");
     bed.saw("restart x, restart y");
     assert_eq!(column(&bed.json("members --out"), "id"), ["y"]);
+}
+
+#[test]
+#[ignore = "needs sshd"]
+fn an_exec_that_is_run_again_with_wait_stays_for_a_person() {
+    let bed = Bed::new();
+    let _sshd = Sshd::start(&bed);
+    bed.ok("exec --members x --rolling --ssh-config ssh_config -- act restart");
+    bed.spoil("restart x");
+    let again = bed.spawn("rerun exec --id again --wait");
+    bed.await_state("again", "waiting");
+    bed.mend("restart x");
+    bed.ok("retry again");
+    again.exits(0);
+    bed.saw("restart x, restart x, restart x");
 }
 
 #[test]
@@ -43,6 +60,7 @@ fn rerun_takes_only_what_is_left_with_the_stored_definition_here_or_on_a_server(
     );
     bed.spoil("patch-2 b");
     bed.exits(1, "run job.yaml --set version=2 --exclude d --id first");
+    bed.exits(2, "run job.yaml --set version=3 --exclude d --id first").says("in which version is `2`");
     bed.mend("patch-2 b");
     bed.remove("job.yaml");
     let server = bed.serve("");
@@ -53,7 +71,7 @@ fn rerun_takes_only_what_is_left_with_the_stored_definition_here_or_on_a_server(
     bed.exits(2, "rerun second --failed").says("every member of run second has succeeded");
     bed.exits(2, "rerun first --failed").says("there or in a later run");
     bed.remove("a.done");
-    bed.ok("rerun first").says("1 succeeded, 2 unchanged");
+    bed.ok("rerun first").says("1 succeeded, 2 unchanged").says("reads no file or inventory again");
 }
 
 #[test]

@@ -196,6 +196,7 @@ impl Run {
             failed,
             skipped,
             kind: self.definition().kind().into(),
+            title: self.latest().title.clone(),
             loops: self.latest().definition.body.loops(),
             state,
             progress: own.progress,

@@ -86,6 +86,9 @@ pub struct Progress {
 pub struct Summary {
     /// The word after `kind:`.
     pub kind: String,
+    /// What it does, in a line, if its submitter has said. `exec` gives its command.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
     /// Whether it is the one run of a name that loops.
     pub loops: bool,
     /// Its state.

@@ -31,6 +31,9 @@ pub struct Submission {
     /// The runbook that it was started from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runbook: Option<String>,
+    /// What it does, in a line, for lists of runs. `exec` gives its command.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
     /// If a schedule has started it, those who submitted the schedule.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub on_behalf_of: Vec<String>,
@@ -39,7 +42,7 @@ pub struct Submission {
 impl Submission {
     /// A submission without any option.
     pub fn new(id: String, uid: String, definition: Definition, folder: String) -> Self {
-        let (selection, supersede, purpose, breaks_freeze, under, revision, runbook, on_behalf_of) =
+        let (selection, supersede, purpose, breaks_freeze, under, revision, runbook, title, on_behalf_of) =
             Default::default();
         Self {
             id,
@@ -53,6 +56,7 @@ impl Submission {
             under,
             revision,
             runbook,
+            title,
             on_behalf_of,
         }
     }

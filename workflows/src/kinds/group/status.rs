@@ -18,8 +18,13 @@ pub struct GroupStatus {
     pub rollout: Option<String>,
     /// The hash of the spec that every instance is to have.
     pub version: String,
+    /// How many instances it is to have.
+    pub size: usize,
     /// The instances whose destroy has not begun.
     pub instances: Vec<InstanceStatus>,
+    /// The keys of the creates that were sent, and whose instance no listing has shown yet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unconfirmed: Vec<String>,
 }
 
 /// One instance of a group.
@@ -110,7 +115,9 @@ impl GroupMachine {
             name: def.name.clone(),
             rollout,
             version: goal.hash.clone(),
+            size: goal.allocation.size(),
             instances: instances.collect(),
+            unconfirmed: self.record.creates.keys().cloned().collect(),
         }
     }
     /// Adds the instances that the round has not reported. The round's members start at index `first`.
