@@ -23,7 +23,7 @@ impl SyncMachine {
     ) -> Applied {
         let prefix = SyncRecord::owned_prefix(&def.name);
         if let EntryEvent::Retried { join } = event {
-            revise(&mut self.owned, &BTreeMap::from([(join.clone(), None)]), &prefix, notes);
+            self.retried.insert(join.clone(), self.reconciler.observed.time);
             self.reconciler.wake();
             return Ok(());
         }
@@ -36,6 +36,7 @@ impl SyncMachine {
                 {
                     *key = Some(sent.clone());
                 }
+                self.retried.remove(change.join());
                 self.changes.begin(change, stamp);
             }
             EntryEvent::Stopping {} => self.changes.get_mut(name)?.is_stopping = true,

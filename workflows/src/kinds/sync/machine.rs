@@ -34,6 +34,8 @@ pub struct SyncMachine {
     pub(super) is_rejected: bool,
     /// The question about the listings to which a person has just said yes.
     pub(super) confirmed: Option<String>,
+    /// The join keys whose create a person has allowed to be sent again, each with the time of the observation that asked.
+    pub(super) retried: BTreeMap<String, Time>,
     pub(super) changes: ChangeQueue<EntryChange>,
     pub(super) sampling: Sampling,
 }

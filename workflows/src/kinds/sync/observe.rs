@@ -1,8 +1,8 @@
 //! One observation of both sides of a sync.
 
 use super::{
-    Sampling, Sides, SyncDifference, SyncEvent, SyncMachine, SyncMode, SyncObservation, SyncRecord,
-    SyncWithMode,
+    EntryState, Owned, Sampling, Sides, SyncDifference, SyncEvent, SyncMachine, SyncMode, SyncObservation,
+    SyncRecord, SyncWithMode,
 };
 use crate::{
     effect::ProviderOperation,
@@ -125,8 +125,16 @@ impl SyncMachine {
         &self,
         (def, mode): SyncWithMode,
         scope: Scope,
-        Listings { members, entries, record, retired }: Listings,
+        Listings { members, entries, mut record, retired }: Listings,
     ) -> Result<Comparison, String> {
+        // A retry is for the create that was asked about, and not for one that another run has sent since.
+        for (join, asked) in &self.retried {
+            if let Some(Owned { state: EntryState::Adding { until, .. }, .. }) = record.owned.get(join)
+                && until <= asked
+            {
+                record.owned.remove(join);
+            }
+        }
         let retired = &recently_retired(retired, scope.run.now)?;
         let sides = Sides {
             members: members.as_deref().unwrap_or_default(),
