@@ -4,8 +4,9 @@ use super::{InPlace, InPlaceMachine, ListingEvent, relisting::Recorded};
 use crate::{
     aws::instance_of,
     kinds::{instance_group::resources::OUTDATED_FIELD, node_replacement::is_own},
+    kubernetes::TERMINATE_STEP,
     prelude::*,
-    rollout::Rollout,
+    rollout::{MemberState, Rollout},
     run::Selection,
     steps::field,
     syntax::template::budget::WorkBudget,
@@ -103,6 +104,8 @@ impl InPlaceMachine {
                 None if member_state.state == State::Succeeded && member_state.graph.is_some() => {}
                 // A member that the run has terminated uses up the budget until its replacement has passed the gate.
                 None if terminated.contains(&known.id) => {}
+                // So does one whose termination was cut short, and has evidently gone through.
+                None if def.replaces() && was_termination_cut_short(def, member_state) => {}
                 // The run's own hold may be what hides a member from the listing, so only a person gives that one up.
                 None if member_state.status_flags().holding || member_state.flags.elsewhere.is_some() => {}
                 None if !is_replaced || is_pending => gone.push(known.id.clone()),
@@ -116,6 +119,12 @@ impl InPlaceMachine {
         let last = last.into_iter().filter(is_recorded).collect();
         Ok(ListingEvent::Reread { changed, last, gone, spare, volatile, refreshed })
     }
+}
+
+/// True if the member's `terminate` was stopped or left no result, so that nobody knows whether its machine has ended.
+pub(super) fn was_termination_cut_short(def: &InPlace, member: &MemberState) -> bool {
+    let state = member.graph.as_ref().and_then(|graph| graph.state_of(&def.each, TERMINATE_STEP));
+    matches!(state, Some(State::Cancelled | State::Waiting))
 }
 
 /// Fails if `ec2` is to terminate a node that is no EC2 instance, such as one on Fargate. It would be drained in vain.

@@ -11,6 +11,7 @@
 
 use super::{
     InPlace, ListingEvent,
+    listing::was_termination_cut_short,
     preparation::PreparationState,
     relisting::{Relisting, life_for_last},
 };
@@ -104,12 +105,20 @@ impl Kind for InPlaceMachine {
         }
         let rollout = self.rollout.as_mut().ok_or_else(|| illegal("a rolling update with no members yet"))?;
         rollout.apply(def.spec(), at, event, stamp, notes)?;
-        if let ([Segment::Member(id), Segment::Step(step)], Event::Step(_)) = (at, event)
+        let ([Segment::Member(id), rest @ ..], true) = (at, def.replaces()) else { return Ok(()) };
+        let member = &rollout.queue[rollout.queue.find(id)?];
+        if let ([Segment::Step(step)], Event::Step(_), Some(graph)) = (rest, event, &member.graph)
             && step == TERMINATE_STEP
-            && def.replaces()
-            && let Some(graph) = &rollout.queue[rollout.queue.find(id)?].graph
             && matches!(graph.state_of(&def.each, step), Some(State::Succeeded | State::Skipped))
         {
+            if !self.memory.perhaps_terminated.remove(id) {
+                self.memory.terminated.push(id.clone());
+            }
+        } else if member.flags.is_skipped
+            && was_termination_cut_short(def, member)
+            && self.memory.perhaps_terminated.insert(id.clone())
+        {
+            // If it went through, its new node must not pass for another member's.
             self.memory.terminated.push(id.clone());
         }
         Ok(())
@@ -234,6 +243,7 @@ impl InPlaceMachine {
                 self.memory.passed_over.retain(|uid| self.memory.known.contains(uid));
                 self.memory.spare = 0;
                 self.memory.terminated.clear();
+                self.memory.perhaps_terminated.clear();
                 self.memory.cluster.clone_from(cluster);
             }
             ListingEvent::Reread { changed, last, gone, spare, volatile, refreshed } => {

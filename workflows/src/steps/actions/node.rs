@@ -19,6 +19,8 @@ pub struct ClusterMemory {
     pub known: Arc<BTreeSet<String>>,
     /// The members whose machines were ended, in that order.
     pub terminated: Vec<String>,
+    /// Those of them that were skipped while nobody knew whether their `terminate` had gone through.
+    pub perhaps_terminated: BTreeSet<String>,
     /// The number of new nodes that came for another reason, and so replace no terminated node.
     pub spare: usize,
     /// The UIDs of nodes that failed or were skipped, which no later round takes.
@@ -65,7 +67,10 @@ impl Renderer<'_> {
         let is_terminated =
             cluster.zip(member).is_some_and(|(it, member)| it.owed.contains_key(member.id.as_str()));
         // A lifecycle hook or a load balancer keeps a terminated instance's node Ready, and pods would move to it.
-        let is_doomed = is_terminated && cluster.is_some_and(|it| it.def.is_none());
+        let is_doomed = is_terminated
+            && cluster.zip(member).is_some_and(|(it, member)| {
+                it.def.is_none() && !it.memory.perhaps_terminated.contains(&member.id)
+            });
         let may_be_absent = is_terminated || self.scope.cluster_uid.is_some();
         let owed = cluster.and_then(|cluster| Some((cluster, *cluster.owed.get(node.name.as_str())?)));
         let operation = match (&call.verb, owed) {
