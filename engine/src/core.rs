@@ -163,6 +163,8 @@ impl<W: Workflow> Core<W> {
         let moment = Moment { now: to_log_precision(moment.now).max(self.time()), ..moment };
         while self.batch.entries.len() < BATCH_ENTRIES {
             match self.checkpoint(moment).or_else(|| self.state.decide(moment)) {
+                // In one commit the store would refuse both, and both might be made again in the same way for ever.
+                Some(decision) if self.batch.outdates(&decision.checked) => return Ok(false),
                 Some(decision) if allowed(&decision.role) => self.record(decision, None, moment.now)?,
                 _ => return Ok(true),
             }
@@ -418,6 +420,14 @@ impl<W: Workflow> CoreExt<W> for Core<W> {
 
     fn take_batch(&mut self) -> Batch<W::Event> {
         std::mem::take(&mut self.batch)
+    }
+}
+
+impl<E> Batch<E> {
+    /// Whether it writes one of these notes, so that a check of that note's version is bound to fail.
+    fn outdates(&self, checks: &[CheckedNote]) -> bool {
+        let mut written = self.checked.iter().filter(|note| note.text.is_some());
+        !checks.is_empty() && written.any(|note| checks.iter().any(|check| check.key == note.key))
     }
 }
 

@@ -59,7 +59,7 @@ fn the_stricter_of_two_budgets_holds_while_its_run_has_a_member_out() {
 fn a_member_that_is_busy_is_left_for_last_even_if_its_holder_needs_a_person() {
     let bed = Bed::roll("members: [a, b, c]\nbudget: {max_unavailable: 2}");
     bed.ok("permit acquire a");
-    bed.exits(3, "run job.yaml").says("rollbook permit release a");
+    bed.exits(3, "run job.yaml").says("rollbook permit release a").says("only once the work is done");
     assert_eq!((bed.ledger().members("patch"), bed.ledger().peak("drain", "enable")), ("b c".into(), 1));
     bed.ok("permit release a");
     bed.ok("resume job");

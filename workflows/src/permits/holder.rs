@@ -161,9 +161,10 @@ impl Permits {
         self.has_been_answered = true;
         let earlier = self.last.take();
         // That the last of the others has gone is a change too: it has given back members that were not polled.
+        // One that came and went between two answers has left only a new version.
         let had_company = std::mem::replace(&mut self.has_company, answer.verdict != Verdict::Alone);
-        let is_news = earlier.as_ref().is_none_or(|it| it.answer.seen != answer.seen);
-        if self.has_company && is_news || had_company && !self.has_company {
+        let is_news = earlier.as_ref().map_or(self.has_company, |it| it.answer.seen != answer.seen);
+        if is_news || had_company && !self.has_company {
             self.changed = stamp.seq;
         }
         let has_place =
@@ -532,11 +533,11 @@ impl Permits {
             Verdict::Wait(obstacle) => {
                 let own =
                     report.run_commands(&[if obstacle.needs_person { "resume" } else { "wait" }, "cancel"]);
-                report.add_wait(
-                    *since,
-                    obstacle.explain(),
-                    obstacle.fixes.iter().cloned().chain(own).collect(),
-                );
+                let mut reason = obstacle.explain();
+                if obstacle.is_work_by_hand() {
+                    reason += ". Release that permit only once the work is done: `rollbook members --out` shows what the work is";
+                }
+                report.add_wait(*since, reason, obstacle.fixes.iter().cloned().chain(own).collect());
             }
             Verdict::Alone | Verdict::Ready | Verdict::Granted { .. } => {}
         }

@@ -124,6 +124,9 @@ pub struct Seen {
     pub version: u64,
     /// The members of its list that others have out.
     pub out: BTreeMap<String, OutElsewhere>,
+    /// With [`Need::Release`]: those of them whose heirs are waiting for their holds to be released.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub awaited: BTreeSet<String>,
 }
 
 /// What the ledger says to a request.
@@ -190,6 +193,11 @@ pub struct Obstacle {
 }
 
 impl Obstacle {
+    /// True if a permit that a person has taken by hand is in the way. It is for that person to release.
+    pub fn is_work_by_hand(&self) -> bool {
+        self.fixes.iter().any(|fix| fix.starts_with("rollbook permit release"))
+    }
+
     /// The reason, with any detail.
     pub fn explain(&self) -> String {
         self.detail.as_ref().map_or(self.reason.clone(), |detail| format!("{}: {detail}", self.reason))

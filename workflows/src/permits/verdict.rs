@@ -16,7 +16,7 @@ use super::{
     Change, Holder, Limit, MemberList, Need, Obstacle, OutElsewhere, Outside, PermitRequest, PermitState,
     Verdict, budget_notes,
     checks::{Checked, Checks},
-    ledger::{HeldPermit, Version, Waiter, version_key},
+    ledger::{HeldPermit, Outage, Version, Waiter, version_key},
     queue::{Cycle, find_cycle},
     view::View,
 };
@@ -178,7 +178,10 @@ impl<'a, O: Outside> View<'a, O> {
             })
         };
         let of_neighbours = || {
-            let binds = |key: &str| request.need == Need::Take && self.permits.iter().any(|it| it.key == key);
+            // A member that has waited for a person may still be serving, and a neighbour may have begun meanwhile.
+            let is_serving = || self.asked_permit().is_some_and(|it| it.permit.outage != Outage::Certain);
+            let takes_down = request.need == Need::Take || request.need == Need::GoOn && is_serving();
+            let binds = |key: &str| takes_down && self.permits.iter().any(|it| it.key == key);
             let mut binding = self.neighbours.iter().filter(|(key, _)| binds(key));
             binding.find_map(|(_, (holder, list))| {
                 of_holder(format!("the budget of run {}", holder.run), holder, list)

@@ -63,7 +63,7 @@ impl<'a, O: Outside> View<'a, O> {
             permits: ledger.permits().filter(|it| it.holder.scope == own.scope).collect(),
             covering: ledger.covering(own.under.as_deref()),
             own_list,
-            seen: Seen { version: ledger.version_of(&version_key(&request.key)), out: BTreeMap::new() },
+            seen: Seen { version: ledger.version_of(&version_key(&request.key)), ..Seen::default() },
         };
         let overlaps = |name: String, list: &MemberList| match &request.planned {
             Some(planned) => planned.overlaps(list),
@@ -99,6 +99,10 @@ impl<'a, O: Outside> View<'a, O> {
                 .or_insert(how);
         }
         view.seen.out = out;
+        if request.need == Need::Release {
+            let heirs = view.of_others().filter(|it| it.permit.state == PermitState::HandingBack);
+            view.seen.awaited = heirs.map(|it| it.permit.id.clone()).collect();
+        }
         Ok(Some(view))
     }
 
@@ -120,16 +124,22 @@ impl<'a, O: Outside> View<'a, O> {
         self.permits.iter().map(|it| it.permit.id.as_str()).collect()
     }
 
+    /// The permit that the asker already has for a member that it asks for.
+    pub fn asked_permit(&self) -> Option<&HeldPermit<'a>> {
+        self.permits.iter().find(|it| it.key == self.request.key && self.wanted.contains(&&*it.permit.id))
+    }
+
     /// The members that count as out while no member is down. Members that have their permits, and stand still, do
     /// not keep each other from going on, since they would wait for each other for ever under a budget that came later.
     pub fn out_unless_standing_still(&self) -> BTreeSet<&'a str> {
-        let is_asked = |it: &&HeldPermit| it.key == self.request.key && self.wanted.contains(&&*it.permit.id);
-        let asker = self.permits.iter().find(is_asked);
+        let asker = self.asked_permit();
         let gives_way = |it: &HeldPermit| {
+            // A holder asks for one member at a time, and has put this one before its others that are to go on.
+            let is_next = it.key == self.request.key && it.permit.state == PermitState::Rechecking;
             let is_of_live_run = !it.holder.is_by_hand() && it.permit.state != PermitState::Left;
             is_of_live_run
                 && it.permit.state.stands_still()
-                && asker.is_some_and(|asker| it.permit.outage <= asker.permit.outage)
+                && asker.is_some_and(|asker| is_next || it.permit.outage <= asker.permit.outage)
         };
         self.permits.iter().filter(|it| !gives_way(it)).map(|it| it.permit.id.as_str()).collect()
     }

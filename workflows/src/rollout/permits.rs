@@ -77,12 +77,15 @@ impl Rollout {
     }
 
     /// A member that the ended run has left out, and whose holds a person now wants released.
+    /// One that an heir waits for goes first, since the others may be waiting for that heir.
     pub(super) fn to_reclaim(&self) -> Option<&MemberState> {
         if !self.queue.status_flags().releasing {
             return None;
         }
-        let mut live = self.queue.flag_counts.live().map(|index| &self.queue[index]);
-        live.find(|member| self.is_left(member) && member.status_flags().releasing)
+        let is_due = |member: &&MemberState| self.is_left(member) && member.status_flags().releasing;
+        let awaited = self.permits.answer().into_iter().flat_map(|answer| &answer.seen.awaited);
+        let indices = awaited.filter_map(|id| self.index_of(id)).chain(self.queue.flag_counts.live());
+        indices.map(|index| &self.queue[index]).find(is_due)
     }
 
     /// True if another run may have inherited the member, so that nothing is done to it without asking.
@@ -309,7 +312,7 @@ impl MemberState {
             {
                 None
             }
-            State::Running if self.is_handing_back() => Some(PermitState::HandingBack),
+            _ if self.is_handing_back() => Some(PermitState::HandingBack),
             _ if flags.waiting => Some(PermitState::Waiting),
             State::Running if self.flags.must_recheck && !flags.busy => Some(PermitState::Rechecking),
             State::Running => Some(PermitState::Working),

@@ -359,7 +359,13 @@ impl MemberQueue {
     /// since the others may have to wait for it.
     pub fn to_recheck(&self, spec: RolloutSpec) -> Option<&MemberState> {
         let members = self.to_recheck.iter().map(|&index| &self.members[index]);
-        members.min_by_key(|member| std::cmp::Reverse((member.flags.is_down_for_budget, member.outage(spec))))
+        members.min_by_key(|member| {
+            std::cmp::Reverse((
+                member.inherited.is_some(),
+                member.flags.is_down_for_budget,
+                member.outage(spec),
+            ))
+        })
     }
 }
 

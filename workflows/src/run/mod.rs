@@ -295,6 +295,8 @@ impl Run {
         let is_asking = is_waiting && activity.patient == 0;
         match activity.urgent {
             _ if self.is_finished() => Standing::Finished,
+            // What it queues for may be held by one of its own members, which cannot go on either.
+            _ if self.lacking().is_some() && flags.queued => Standing::Stalled,
             0 if is_held_up || is_asking => Standing::Stalled,
             _ => Standing::Working,
         }

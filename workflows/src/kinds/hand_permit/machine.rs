@@ -9,7 +9,7 @@
 
 use super::{HandEvent, HandPermit, PermitOrder};
 use crate::{
-    permits::{ChangeState, Freeze, Holder, MemberList, Need, PermitEvent, PermitState, Permits, Want},
+    permits::{ChangeState, Holder, MemberList, Need, PermitEvent, PermitState, Permits, Want},
     prelude::*,
     run::{MemberStatus, Signal},
 };
@@ -158,12 +158,11 @@ impl Kind for HandPermitMachine {
                     self.permits.deadlock(),
                 ) {
                     (Some(obstacle), _) => {
-                        let fix =
-                            obstacle.freeze.as_ref().map(Freeze::fix).or(obstacle.fixes.first().cloned());
-                        // Another person's permit is for that person to release.
-                        let is_anothers = |fix: &String| fix.starts_with("rollbook permit release");
-                        let fix = fix
-                            .map(|fix| if is_anothers(&fix) { "rollbook members --out".into() } else { fix });
+                        let fix = match &obstacle.freeze {
+                            Some(freeze) => Some(freeze.fix()),
+                            None if obstacle.is_work_by_hand() => Some("rollbook members --out".into()),
+                            None => obstacle.fixes.first().cloned(),
+                        };
                         Some(fail(
                             obstacle.explain() + &fix.map(|fix| format!("; try: {fix}")).unwrap_or_default(),
                         ))
