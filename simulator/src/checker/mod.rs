@@ -100,6 +100,8 @@ pub struct Checker {
     at_work: BTreeMap<String, (usize, usize)>,
     /// The instances that a run has set out to destroy, which no longer count towards a group's size.
     doomed: BTreeSet<String>,
+    /// The instances whose create a person has had sent again, while no listing could show them.
+    unseen_twins: BTreeSet<String>,
     removals: Removals,
     /// By run.
     waves: BTreeMap<usize, WaveRecord>,

@@ -65,17 +65,20 @@ impl Checker {
     fn create(&mut self, info: &TaskInfo, creation: &Creation, world: &World) {
         let Some(fleet @ Fleet { group: Some(budget), .. }) = &info.fleet else { return };
         let Some(state) = world.groups.get(&budget.name) else { return };
-        if let Some(duplicate) = state.live.values().find(|it| it.tag(KEY_TAG) == Some(&creation.key)) {
+        let has_key = |it: &&Member| it.tag(KEY_TAG) == Some(&creation.key);
+        if let Some(duplicate) = state.live.values().find(has_key) {
             // The listing cannot show the first instance, and a person who was asked has had the create sent again.
             if info.intended < world.listings_empty_until && self.retried.contains(&super::step_key(info)) {
-                self.is_overruled = true;
+                self.unseen_twins.extend(state.live.values().filter(has_key).map(|it| it.id.clone()));
             } else {
                 self.violate(Check::Double, format!("the create that made {} makes another", duplicate.id));
             }
         }
         let is_namesake = |it: &&Member| {
             let has = |dialect: Dialect| it.tag(dialect.logical_id_tag()) == creation.logical_id.as_deref();
-            creation.logical_id.is_some() && (has(Dialect::Rollbook) || has(Dialect::Infrakit))
+            creation.logical_id.is_some()
+                && (has(Dialect::Rollbook) || has(Dialect::Infrakit))
+                && !self.unseen_twins.contains(&it.id)
         };
         // A person who skips a destroy, or gives a member up, leaves an instance that no run counts.
         if !self.is_overruled
@@ -83,7 +86,8 @@ impl Checker {
         {
             self.violate(Check::Double, format!("a second instance gets the logical id of {}", duplicate.id));
         }
-        let size = state.live.keys().filter(|id| !self.doomed.contains(*id)).count() + 1;
+        let counts = |id: &&String| !self.doomed.contains(*id) && !self.unseen_twins.contains(*id);
+        let size = state.live.keys().filter(counts).count() + 1;
         let (extra, most) = (size.saturating_sub(state.sizes.1), budget.max_surge.ceil(state.sizes.1));
         let usage = self.usage(info.run, fleet);
         usage.most_extra = usage.most_extra.max(extra);

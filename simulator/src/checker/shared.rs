@@ -110,7 +110,11 @@ impl Checker {
             let lasts = |until: &Option<Time>| until.is_none_or(|until| wall + Period::seconds(3600) < until);
             matches!(in_force, InForce::Freeze { fleet, until } if (fleet.is_none() || *fleet == own) && lasts(until))
         };
-        let is_forward = || Run::status(core, None, true, wall).course.is_none();
+        // A rollback that has nothing to undo on its last member ends in the commit that takes that member.
+        let is_forward = || {
+            let status = Run::status(core, None, true, wall);
+            status.course.is_none() && status.summary.state != rollbook_workflows::run::State::RolledBack
+        };
         if self.shared.in_force.values().any(applies) && is_forward() {
             self.violate(Check::Freeze, format!("run {run} takes {member} during a freeze"));
         }
@@ -188,8 +192,13 @@ impl Checker {
         let passed = standing.chain(of_runs).find_map(|(of, limit, counts_health)| {
             let inventory = || world.inventory.iter().map(|member| member.id.clone()).collect();
             let mut down: Vec<String> = limit.members.clone().unwrap_or_else(inventory);
-            let is_excused =
-                |id: &String| self.shared.own.contains_key(of) && self.excused.contains(&(*of, id.clone()));
+            // A skip in a later run of a fleet also goes for the limit of an earlier one.
+            let is_same_fleet = self.shared.own.get(&run).is_some_and(|own| own.name == limit.name);
+            let is_excused = |id: &String| {
+                let is_skipped_in = |run| self.excused.contains(&(run, id.clone()));
+                self.shared.own.contains_key(of)
+                    && (is_skipped_in(*of) || is_same_fleet && is_skipped_in(run))
+            };
             if !down.iter().any(|id| id == member && !is_excused(id)) {
                 return None;
             }

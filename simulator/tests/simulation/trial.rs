@@ -285,8 +285,9 @@ impl Trial {
             {
                 return Some(Signal::Cancel { gently: false });
             }
-            // Once every instance is lost, no series can come back, and the guard's question also offers `approve`.
-            if has_vanished && *tried > 2 && wait.reason.contains("that names a member") {
+            // The series of a lost instance cannot come back, and the guard's question also offers `approve`.
+            let lacks_series = ["that names a member", "no current value for"];
+            if has_vanished && *tried > 2 && lacks_series.iter().any(|words| wait.reason.contains(words)) {
                 let target = SignalTarget { waits: vec![wait.id.clone()], ..SignalTarget::default() };
                 return Some(Signal::Answer { verb: Verb::Approve, target });
             }

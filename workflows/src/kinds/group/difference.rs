@@ -90,12 +90,13 @@ impl Group {
     ) -> Difference {
         let own_hosts = self.own_hosts(record, host);
         // Instances go in this order: the unhealthy, then the outdated, then by id. This process's host is last.
+        // Of the unhealthy, those that never served go first: one that has may only have missed a poll or two.
         let mut live: Vec<&Instance> = record.live().collect();
         live.sort_by_key(|it| {
             let is_well = it.down.is_none() && it.is_serving();
             // An instance that was passed over will not go, and must not shield a successor that failed its gate.
             let stays = !is_well && is_passed_over(&it.member.id);
-            (own_hosts.contains(&it.member.id), is_well, stays, self.is_current(goal, it))
+            (own_hosts.contains(&it.member.id), is_well, stays, it.is_serving(), self.is_current(goal, it))
         });
         let mut difference = Difference::default();
         let (surplus, kept): (Vec<_>, Vec<_>) = match &goal.allocation {

@@ -103,7 +103,9 @@ impl Rollouts<'_> {
             );
             approval(EVACUATE_STEP, &question)
         };
-        let has_nodes = Condition::new(r#"steps["count-nodes"].stdout != "0""#);
+        // If a person has skipped the count, there may be nodes.
+        let has_nodes =
+            Condition::new(r#"steps["count-nodes"] is undefined or steps["count-nodes"].stdout != "0""#);
         [Step { exports: true, ..count }, Step { condition: Some(has_nodes), ..step }]
     }
 
