@@ -117,7 +117,7 @@ impl Invocation {
         let earlier = client.status(run, None).await?;
         let run = client.rerun(&earlier.id, rerun).await?.into();
         terminal::note(&format!(
-            "This uses the definition that {} stored, and reads no file or inventory again. If you have edited one, use `rollbook run` or `exec`.",
+            "This uses the definition as {} stored it. If you have edited it or its inventory since, use `rollbook run` or `exec`.",
             earlier.id
         ));
         match exec::command_step(&earlier) {

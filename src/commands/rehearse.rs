@@ -42,7 +42,7 @@ fn without_checks(
 impl Invocation {
     pub(super) async fn rehearse(&self, Rehearse { file, members, seed }: Rehearse) -> Result<(), Error> {
         let mut findings = Vec::new();
-        for draft in proposal(file, Members::default()).read(Reading::ToRun)? {
+        for draft in proposal(file, Members::default()).read(Reading::ToRehearse)? {
             let definition = draft.submission.definition;
             if definition.body.traits().is_standing {
                 return Err(Error::Usage(

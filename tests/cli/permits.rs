@@ -67,6 +67,32 @@ fn a_member_that_is_busy_is_left_for_last_even_if_its_holder_needs_a_person() {
 }
 
 #[test]
+fn two_runs_that_both_saw_an_outage_go_on_once_it_is_over() {
+    let bed = Bed::new();
+    for member in ["a", "b"] {
+        let definition = json!({
+            "kind": "rolling-update",
+            "members": ["a", "b", "c", "d"],
+            "budget": {"max_unavailable": 2},
+            "health": {"run": "test ! -e $MEMBER_ID.down", "timeout": "1s", "interval": "100ms"},
+            "each": [{"run": "act patch"}],
+        });
+        bed.write(&format!("{member}.yaml"), &definition.to_string());
+        bed.spoil(&format!("patch {member}"));
+        bed.exits(3, &format!("run {member}.yaml --id {member} --only {member}"));
+        bed.mend(&format!("patch {member}"));
+    }
+    ["c.down", "d.down"].iter().for_each(|file| bed.write(file, ""));
+    bed.ok("retry a");
+    bed.ok("retry b");
+    bed.exits(3, "resume --all");
+    bed.saw("patch a, patch b");
+    ["c.down", "d.down"].iter().for_each(|file| bed.remove(file));
+    bed.ok("resume --all");
+    assert_eq!([bed.ledger().acts("a"), bed.ledger().acts("b")], ["patch patch", "patch patch"]);
+}
+
+#[test]
 fn equal_ids_in_different_scopes_are_different_members() {
     let bed = two("members: [a]", "members: [a]\nscope: shards");
     let first = bed.spawn_until("run job.yaml", "patch a");

@@ -59,7 +59,13 @@ fn each_run_of_a_schedule_changes_the_hosts_that_its_file_lists_by_then() {
         bed.await_state("job-20300102T023000Z", "succeeded");
         bed.saw("patch kept, patch added");
 
+        bed.ok("rehearse job.yaml").says("kept");
+
         bed.write("group_vars/web.yml", "ansible_user: deploy\n");
+        restart_at(&bed, &mut server, "2030-01-03T02:30:00Z");
+        await_plan(&bed, "2030-01-04T02:30:00Z");
+        bed.await_status("job-20300103T023000Z", "the refusal", |it| it.mentions("group_vars is new"));
+        bed.saw("patch kept, patch added");
         bed.exits(2, "submit job.yaml").says("run: ansible-inventory -i hosts.ini --list");
     }
 }

@@ -71,7 +71,7 @@ fn rerun_takes_only_what_is_left_with_the_stored_definition_here_or_on_a_server(
     bed.exits(2, "rerun second --failed").says("every member of run second has succeeded");
     bed.exits(2, "rerun first --failed").says("there or in a later run");
     bed.remove("a.done");
-    bed.ok("rerun first").says("1 succeeded, 2 unchanged").says("reads no file or inventory again");
+    bed.ok("rerun first").says("1 succeeded, 2 unchanged").says("uses the definition as first stored it");
 }
 
 #[test]

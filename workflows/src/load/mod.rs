@@ -100,6 +100,8 @@ pub enum Reading {
     /// To run it.
     #[default]
     ToRun,
+    /// To rehearse it, with the members that a schedule's file has now.
+    ToRehearse,
     /// Only to check or draw it, so that a node group needs no provider.
     ToCheck,
     /// To run a resource that a cluster's user has applied. The settings and the supporting documents are the

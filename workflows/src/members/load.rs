@@ -201,15 +201,32 @@ fn whole_source(
     }
 }
 
+/// Prints the file `$0`, and fails if one of the folders in the other arguments exists.
+const CAT_UNLESS_FOLDERS: &str = r#"for folder; do
+    if [ -e "$folder" ]; then
+        echo "$folder is new, and a schedule reads only $0; submit the definition again to see what to change" >&2
+        exit 1
+    fi
+done
+exec cat -- "$0""#;
+
 /// The same source, but a file is read again for each listing, as a sync or a schedule needs it to be.
 pub fn reread(library: &mut Library, place: Place, node: &Node, source: Source) -> Result<Source, Problem> {
     let Content::Map(_) = node.content else { return Ok(source) };
     let listing: WrittenListing = node.read()?;
     let Some(path) = &listing.file else { return Ok(source) };
     let (Text { value: path, span }, shape) = (place.fixed(path)?, shape(place, &listing)?);
-    let is_inventory =
-        source.fixed_members().unwrap_or_default().iter().any(|member| member.fields.contains_key("groups"));
-    if is_inventory && ansible::files::read(library, place, &place.scope.folder.join(&path), span, &shape)?.1
+    let members = source.fixed_members().unwrap_or_default();
+    let is_inventory = members.iter().any(|member| member.fields.contains_key("groups"));
+    // A schedule reaches hosts by their variables, so it must not miss a file of those that is added later.
+    let takes_vars =
+        place.scope.is_scheduled && (is_inventory || members.iter().all(|it| it.fields.is_empty()));
+    let folders = if takes_vars { ansible::files::vars_folders(Path::new(&path)) } else { BTreeSet::new() };
+    let has_folder =
+        folders.iter().any(|it| matches!(library.entries(&place.scope.folder.join(it), span), Ok(Some(_))));
+    if has_folder
+        || is_inventory
+            && ansible::files::read(library, place, &place.scope.folder.join(&path), span, &shape)?.1
     {
         let problem = span.problem(
             "a sync or a schedule reads one file again and again, and this inventory has its hosts or variables in several",
@@ -219,7 +236,10 @@ pub fn reread(library: &mut Library, place: Place, node: &Node, source: Source) 
         );
     }
     place.scope.needs_file(&path, span, crate::load::FileNeed::Read);
-    let command = Command::Arguments(vec!["cat".into(), "--".into(), path]);
+    let program = if takes_vars { &["sh", "-c", CAT_UNLESS_FOLDERS][..] } else { &["cat", "--"] };
+    let folders = folders.iter().map(|folder| folder.to_string_lossy().into_owned());
+    let command =
+        Command::Arguments(program.iter().map(|&word| word.into()).chain([path]).chain(folders).collect());
     filtered(place, Source::Live { call: Call::Run(command), shape, timeout: None }, &listing)
 }
 

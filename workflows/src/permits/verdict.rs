@@ -163,11 +163,15 @@ impl<'a, O: Outside> View<'a, O> {
                 holder.skipped.contains(id)
                     || holder.fleet == request.holder.fleet && request.holder.skipped.contains(id)
             };
-            let unavailable = holder.down.iter().map(String::as_str).chain(out.iter().copied());
+            // Two holders that wait to go on poll nothing, so each would wait for ever on what the other saw last.
+            let is_neighbours = !std::ptr::eq(holder, &request.holder);
+            let down =
+                Vec::from_iter(holder.down.iter().filter(|_| request.need == Need::Take || !is_neighbours));
+            let unavailable = down.iter().map(|id| id.as_str()).chain(out.iter().copied());
             let unavailable = unavailable.filter(|id| !is_skipped(id)).collect();
             let (mut limit, blockers) = excess(cause, holder.limit.as_ref()?, list, &unavailable)?;
-            if !holder.down.is_empty() {
-                limit += &format!("; down: {}", some_of(holder.down.iter()));
+            if !down.is_empty() {
+                limit += &format!("; down: {}", some_of(down.into_iter()));
             }
             Some((limit, blockers))
         };

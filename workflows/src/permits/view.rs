@@ -134,12 +134,10 @@ impl<'a, O: Outside> View<'a, O> {
     pub fn out_unless_standing_still(&self) -> BTreeSet<&'a str> {
         let asker = self.asked_permit();
         let gives_way = |it: &HeldPermit| {
-            // A holder asks for one member at a time, and has put this one before its others that are to go on.
-            let is_next = it.key == self.request.key && it.permit.state == PermitState::Rechecking;
             let is_of_live_run = !it.holder.is_by_hand() && it.permit.state != PermitState::Left;
             is_of_live_run
                 && it.permit.state.stands_still()
-                && asker.is_some_and(|asker| is_next || it.permit.outage <= asker.permit.outage)
+                && asker.is_some_and(|asker| it.permit.outage <= asker.permit.outage)
         };
         self.permits.iter().filter(|it| !gives_way(it)).map(|it| it.permit.id.as_str()).collect()
     }

@@ -192,6 +192,11 @@ impl Rollout {
         if !self.permits.is_open() {
             return act(self.register(spec, scope));
         }
+        // The run that this one waits for may itself be waiting on the members that this one last saw down.
+        let is_last_check_old = self.queue.counts.seen_down > 0 && self.health_check.current(run).is_none();
+        if spec.health.is_some() && is_last_check_old && self.permits.obstacle().is_some() {
+            return act(self.health_check.start(&self.queue, run, false, Presence::Patient));
+        }
         let want = self.want(spec);
         match self.permits.clearance(&want, scope) {
             PermitProgress::Done(()) => {}

@@ -141,7 +141,7 @@ fn in_place(
     let each = each.finish(&mut rollout.around)?;
     let host_fields = fleet.host_fields.take();
     // A schedule outlasts its list of hosts: new ones must be changed, and those that have left must not be.
-    if place.scope.is_scheduled {
+    if place.scope.is_scheduled && library.reading != crate::load::Reading::ToRehearse {
         members = members::reread(library, place, members_node, members)?;
     }
     if let Source::Live { shape, .. } = members.whole_mut() {

@@ -33,6 +33,12 @@ const IGNORED: [&str; 12] =
 
 const ASK_ANSIBLE: &str = "have Ansible list the hosts: `members: {run: ansible-inventory -i PATH --list}`";
 
+/// The folders from which an inventory in this file would get variables. Like `file`, they are relative to the definition.
+pub fn vars_folders(file: &Path) -> BTreeSet<PathBuf> {
+    let places = [file.parent().unwrap_or(Path::new("")), Path::new("")];
+    places.iter().flat_map(|place| [GROUP_VARS, HOST_VARS].map(|name| clean(place.join(name)))).collect()
+}
+
 /// Reads the members in a file or an inventory folder. The flag is true if they come from more than that one file.
 pub fn read(
     library: &mut Library,
