@@ -116,7 +116,7 @@ impl Invocation {
         let (client, interrupts) = (self.client().await?, Interrupts::new()?);
         let earlier = client.status(run, None).await?;
         let run = client.rerun(&earlier.id, rerun).await?.into();
-        terminal::note(&format!(
+        terminal::note(format!(
             "This uses the definition as {} stored it. If you have edited it or its inventory since, use `rollbook run` or `exec`.",
             earlier.id
         ));

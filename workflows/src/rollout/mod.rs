@@ -12,6 +12,7 @@ mod member;
 mod permits;
 mod plan;
 mod queue;
+mod spec;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -23,9 +24,10 @@ pub(crate) use self::{
     events::{CanaryEvent, HealthCheckEvent, MemberEvent, RolloutEvent, Strategy, WaveEvent, WindowEvent},
     freshness::{Precondition, ReadTiming, listing_life},
     load::{WrittenBudget, WrittenRollout, WrittenWindow, max_per, rollout},
-    machine::{AROUND, MemberSteps, Rollout, RolloutSpec},
+    machine::{AROUND, Rollout},
     member::MemberState,
     queue::MemberQueue,
+    spec::{MemberSteps, RolloutSpec},
     waves::Waves,
 };
 pub use self::{
