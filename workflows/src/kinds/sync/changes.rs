@@ -180,7 +180,7 @@ fn lag_after_failure(def: &Sync) -> Period {
 
 /// How long the listing may not show a change that failed and was made all the same.
 /// An entry that has its member's id cannot be there twice, so for those the default `settle` is not waited out.
-fn listing_lag(def: &Sync) -> Period {
+pub(super) fn listing_lag(def: &Sync) -> Period {
     let may_lag = def.entry_key != KeySelector::Id || def.target.is_known_to_lag;
     if may_lag { def.target.settle } else { Period::default() }
 }

@@ -226,11 +226,17 @@ impl Sync {
         let is_own = pair.member.is_some()
             || tagged.is_some()
             || state.is_some_and(|it| !matches!(it, EntryState::Removed { .. }));
+        // With `deduplicates` a failed create is settled at once, but only for another one with the same key.
+        let key_life =
+            if self.target.deduplicates { super::changes::listing_lag(self) } else { Period::default() };
+        let may_appear = |state: &EntryState| match *state {
+            EntryState::Adding { until, .. } => now < until,
+            EntryState::Failed { settled, .. } => now < settled + key_life,
+            _ => false,
+        };
         let state = match state {
             // A create may yet show its entry, even one that failed. If it were forgotten, the next could make a second.
-            Some(state @ (EntryState::Adding { until, .. } | EntryState::Failed { settled: until, .. }))
-                if pair.entries.is_empty() && now < *until =>
-            {
+            Some(state) if pair.entries.is_empty() && may_appear(state) => {
                 found.departing.extend(member.map(str::to_owned));
                 state.clone()
             }
