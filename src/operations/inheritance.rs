@@ -34,8 +34,9 @@ pub async fn release_holds(
             Ok(session) => {
                 let conduct = Conduct::default();
                 let leave = conduct.leave.clone();
-                let observe =
-                    |core: &Core<Run>, _: &[_]| _ = core.state().has_moved_on().then(|| leave.cancel());
+                let observe = |core: &Core<Run>, _: &[_]| {
+                    _ = core.state().has_moved_on(&member).then(|| leave.cancel())
+                };
                 break runtime::drive(session, executor, conduct, observe).await?;
             }
             Err(runtime::Error::Store(StoreError::Driven { .. })) => {}
@@ -44,7 +45,7 @@ pub async fn release_holds(
         let reader = Reader::<Run>::load(store.clone(), &run).await?;
         let is_at_rest = reader.core().standing() != Standing::Working && reader.core().open().is_empty();
         // A rollback of that run would wait for the heir's permit, so the heir must not wait for its end.
-        if is_at_rest || reader.core().state().has_moved_on() {
+        if is_at_rest || reader.core().state().has_moved_on(&member) {
             break reader;
         }
         store.wait(Until::RunMoves { run: run.clone(), head: reader.core().head(), driven: true }).await?;

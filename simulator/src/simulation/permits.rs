@@ -162,7 +162,8 @@ impl Simulation {
             let target = SignalTarget { member: Some(member.into()), all: true, ..SignalTarget::default() };
             self.signal(run, Signal::Release { target, forget: false });
         }
-        let has_moved_on = self.store.logs[run].inbox.is_empty() && self.core(run).state().has_moved_on();
+        let has_moved_on =
+            self.store.logs[run].inbox.is_empty() && self.core(run).state().has_moved_on(member);
         if !self.has_ended(run) && !has_moved_on {
             return None;
         }

@@ -184,6 +184,9 @@ pub struct Obstacle {
     /// True if it is only another request that is being served at this moment.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_brief: bool,
+    /// True if the limit in the way counts members that a rollout has seen down.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub counts_down: bool,
     /// True if `approve` ends it.
     pub is_question: bool,
     /// The freeze, if it is one.

@@ -22,6 +22,9 @@ use super::{
 };
 use crate::{limits::SMALL_FLEET, prelude::*, run::parse};
 
+/// What comes between a rollout's limit and the members that it has seen down.
+const SEEN_DOWN: &str = "; down: ";
+
 impl<'a, O: Outside> View<'a, O> {
     /// Decides the request, and fills in the asker's place in the queue.
     pub async fn verdict(&self, waiter: &mut Waiter, checks: &mut Checks) -> Result<Option<Verdict>, String> {
@@ -171,7 +174,7 @@ impl<'a, O: Outside> View<'a, O> {
             let unavailable = unavailable.filter(|id| !is_skipped(id)).collect();
             let (mut limit, blockers) = excess(cause, holder.limit.as_ref()?, list, &unavailable)?;
             if !down.is_empty() {
-                limit += &format!("; down: {}", some_of(down.into_iter()));
+                limit += &format!("{SEEN_DOWN}{}", some_of(down.into_iter()));
             }
             Some((limit, blockers))
         };
@@ -235,6 +238,7 @@ impl<'a, O: Outside> View<'a, O> {
         Ok(Verdict::Wait(Obstacle {
             reason,
             fixes,
+            counts_down: limit.is_some_and(|limit| limit.contains(SEEN_DOWN)),
             needs_person: cycle.is_some() || self.need_person(blockers).await,
             ..Obstacle::default()
         }))

@@ -98,7 +98,8 @@ impl Rollout {
 
     fn is_anyone_under_way(&self) -> bool {
         let counts = &self.queue.counts;
-        counts.running + counts.resumable > counts.to_recheck
+        // A member that could not be resumed so far is waiting for those that are running.
+        counts.running > counts.to_recheck || counts.resumable > 0 && counts.to_recheck == 0
     }
 
     fn end_blocked_wait(&self) -> Turn<'_> {
@@ -148,8 +149,13 @@ impl Rollout {
     ) -> Turn<'a> {
         let (run, check) = (scope.run, self.health_check.current(scope.run));
         let is_down_to_blame = self.affords(spec, member, Counting::Own).is_none();
+        // The ledger counts those that this run saw down, for it and for its neighbours, until it sees them recover.
+        let awaits_recovery = spec.health.is_some()
+            && self.queue.counts.seen_down > 0
+            && self.permits.obstacle().is_some_and(|it| it.needs_person && it.counts_down);
         match self.health_check.stage {
             HealthCheckStage::Checking(_) => return Turn::Observing,
+            HealthCheckStage::Blocked { since, .. } if since.seq > run.epoch && awaits_recovery => {}
             HealthCheckStage::Blocked { since, .. } if since.seq > run.epoch && is_down_to_blame => {
                 return Turn::Nobody;
             }
@@ -192,10 +198,11 @@ impl Rollout {
         if !self.permits.is_open() {
             return act(self.register(spec, scope));
         }
-        // The run that this one waits for may itself be waiting on the members that this one last saw down.
-        let is_last_check_old = self.queue.counts.seen_down > 0 && self.health_check.current(run).is_none();
-        if spec.health.is_some() && is_last_check_old && self.permits.obstacle().is_some() {
-            return act(self.health_check.start(&self.queue, run, false, Presence::Patient));
+        if awaits_recovery && self.health_check.stage == HealthCheckStage::Idle {
+            return act(match self.health_check.current(run) {
+                Some(_) => HealthCheck::block(true),
+                None => self.health_check.start(&self.queue, run, false, Presence::Patient),
+            });
         }
         let want = self.want(spec);
         match self.permits.clearance(&want, scope) {

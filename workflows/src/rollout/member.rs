@@ -345,7 +345,8 @@ impl MemberState {
     /// Queues a member again after an earlier pass has dealt with it.
     pub fn requeue(&mut self, rank: usize) {
         let is_unfinished = matches!(self.state, State::Failed | State::Cancelled);
-        self.flags.was_left_down |= is_unfinished && self.flags.verdict != Verdict::Fit;
+        // One that is fit is still out of service if the release of its hold has failed.
+        self.flags.was_left_down |= is_unfinished && (!self.is_fit() || self.status_flags().holding);
         self.flags =
             MemberFlags { verdict: Verdict::None, has_failed: false, is_unconfirmed: false, ..self.flags };
         self.state = State::Pending;

@@ -272,9 +272,16 @@ impl Run {
         }
     }
 
-    /// True if the run has taken up other work since its end, such as a rollback, and is releasing no hold.
-    pub fn has_moved_on(&self) -> bool {
-        self.ended().is_none() && !self.status_flags().releasing
+    /// True if the heir of a member must not wait for this run to come to rest, since that may wait for the heir.
+    /// It has then taken up other work since its end, such as a rollback, or waits for the permit of another member.
+    pub fn has_moved_on(&self, member: &str) -> bool {
+        let flags = self.status_flags();
+        let has_tried = || {
+            let holds = self.report(Detail::All, self.last.time).holds.into_iter().map(|it| it.hold);
+            let own = Vec::from_iter(holds.filter(|hold| hold.member.as_deref() == Some(member)));
+            own.is_empty() || own.iter().any(|hold| hold.error.is_some())
+        };
+        if flags.releasing { flags.queued && has_tried() } else { self.ended().is_none() }
     }
 
     /// True if holds that could not be released keep the run from going on with its next definition.
