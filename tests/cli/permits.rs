@@ -88,7 +88,10 @@ fn two_runs_that_both_saw_an_outage_go_on_once_it_is_over() {
     bed.exits(3, "resume --all");
     bed.saw("patch a, patch b");
     ["c.down", "d.down"].iter().for_each(|file| bed.remove(file));
-    bed.ok("resume --all");
+    // Run a cannot know that b's view is out of date until b has looked again.
+    bed.exits(3, "resume a").says("the budget of run b");
+    bed.ok("resume b");
+    bed.ok("resume a");
     assert_eq!([bed.ledger().acts("a"), bed.ledger().acts("b")], ["patch patch", "patch patch"]);
 }
 

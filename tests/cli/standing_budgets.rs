@@ -16,6 +16,34 @@ fn guarded(fields: &str) -> Bed {
 }
 
 #[test]
+fn of_two_members_that_are_retried_under_a_later_budget_the_drained_one_goes_first() {
+    let bed = Bed::with(
+        "
+        kind: rolling-update
+        members: [a, b]
+        budget: {max_unavailable: 2}
+        each: [{check: {run: act look, timeout: 200ms, interval: 1s}}, {run: act drain, release: act enable}, {run: act patch}]
+        ",
+    );
+    bed.spoil("look a");
+    bed.spoil("patch b");
+    bed.exits(3, "run job.yaml --id job");
+    bed.write(
+        "db.yaml",
+        &format!("kind: budget\nname: db\nmembers: [a, b, c]\nmax_unavailable: 1\n{HEALTH}"),
+    );
+    bed.ok("submit db.yaml");
+    bed.mend("look a");
+    bed.mend("patch b");
+    bed.write("a.dead", "");
+    bed.ok("retry job --all");
+    bed.exits(3, "resume job");
+    bed.remove("a.dead");
+    bed.ok("resume job");
+    assert_eq!(bed.ledger().members("enable"), "b a");
+}
+
+#[test]
 fn a_loose_rollout_keeps_to_the_budget_until_its_owner_changes_or_ends_it() {
     let bed = guarded("members: [a, b, c]\nmin_available: 2");
     assert_eq!(bed.status("db-budget").state(), "in-force");

@@ -36,6 +36,7 @@ pub struct Trial {
     scenario: Scenario,
     rng: Rng,
     has_vanished: bool,
+    has_asked_to_skip: bool,
     has_emptied_listings: bool,
 }
 
@@ -94,6 +95,7 @@ impl Trial {
             scenario,
             rng,
             has_vanished: false,
+            has_asked_to_skip: false,
             has_emptied_listings: false,
         }
     }
@@ -256,6 +258,8 @@ impl Trial {
         if self.simulation.core(run).state().pin(signal.clone(), self.simulation.now()).is_ok() {
             self.signals.insert(name);
         }
+        // A request that would be refused now may be valid by the time that the run reads it.
+        self.has_asked_to_skip |= name.starts_with("skip");
         let is_for_other = name == "remedy" && matches!(signal, Signal::Release { .. });
         let other = wait.and_then(|wait| self.simulation.addressee(wait)).filter(|_| is_for_other);
         self.simulation.signal(other.unwrap_or(run), signal);
@@ -267,7 +271,7 @@ impl Trial {
     fn run_until(&mut self, what: &str, is_over: &dyn Fn(&Simulation) -> bool) -> Result<(), Violation> {
         let has_meddled = ["release", "skip a step"].iter().any(|signal| self.signals.contains(signal));
         let may_give_up = self.simulation.is_overruled() || has_meddled || self.has_vanished;
-        let has_skipped = self.signals.iter().any(|signal| signal.starts_with("skip"));
+        let has_skipped = self.has_asked_to_skip;
         let (has_vanished, mut tries) = (self.has_vanished, BTreeMap::new());
         let mut answer = |wait: &Wait| {
             let signal = suggested_fix(wait)?;

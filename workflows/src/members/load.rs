@@ -1,6 +1,6 @@
 //! A source of members as users write it, and its loader.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Filter, Shape, ansible, field_name, format::FORMATS, tree};
 use crate::{
@@ -203,7 +203,7 @@ fn whole_source(
 
 /// Prints the file `$0`, and fails if one of the folders in the other arguments exists.
 const CAT_UNLESS_FOLDERS: &str = r#"for folder; do
-    if [ -e "$folder" ]; then
+    if [ -d "$folder" ]; then
         echo "$folder is new, and a schedule reads only $0; submit the definition again to see what to change" >&2
         exit 1
     fi
@@ -219,21 +219,25 @@ pub fn reread(library: &mut Library, place: Place, node: &Node, source: Source) 
     let members = source.fixed_members().unwrap_or_default();
     let is_inventory = members.iter().any(|member| member.fields.contains_key("groups"));
     // A schedule reaches hosts by their variables, so it must not miss a file of those that is added later.
-    let takes_vars =
-        place.scope.is_scheduled && (is_inventory || members.iter().all(|it| it.fields.is_empty()));
+    let is_table = matches!(shape.extension.as_deref(), Some("csv" | "tsv"));
+    let is_list_of_hosts = is_inventory || members.iter().all(|it| it.fields.is_empty());
+    let takes_vars = place.scope.is_scheduled && is_list_of_hosts && !is_table;
     let folders = if takes_vars { ansible::files::vars_folders(Path::new(&path)) } else { BTreeSet::new() };
-    let has_folder =
-        folders.iter().any(|it| matches!(library.entries(&place.scope.folder.join(it), span), Ok(Some(_))));
-    if has_folder
-        || is_inventory
-            && ansible::files::read(library, place, &place.scope.folder.join(&path), span, &shape)?.1
+    let fix = format!("write `run: ansible-inventory -i {path} --list` in place of `file`");
+    let exists = |it: &&PathBuf| matches!(library.entries(&place.scope.folder.join(it), span), Ok(Some(_)));
+    if let Some(folder) = folders.iter().find(exists) {
+        let problem = format!(
+            "each run of a schedule reads only {path}, and would miss any variables in {}/",
+            folder.display()
+        );
+        return Err(span.problem(problem).suggest(fix));
+    }
+    if is_inventory && ansible::files::read(library, place, &place.scope.folder.join(&path), span, &shape)?.1
     {
         let problem = span.problem(
             "a sync or a schedule reads one file again and again, and this inventory has its hosts or variables in several",
         );
-        return Err(
-            problem.suggest(format!("write `run: ansible-inventory -i {path} --list` in place of `file`"))
-        );
+        return Err(problem.suggest(fix));
     }
     place.scope.needs_file(&path, span, crate::load::FileNeed::Read);
     let program = if takes_vars { &["sh", "-c", CAT_UNLESS_FOLDERS][..] } else { &["cat", "--"] };

@@ -41,6 +41,8 @@ pub struct Permits {
     changed: u64,
     /// Whether the last answer had other runs or budgets that cover the members.
     has_company: bool,
+    /// The members whose heirs were waiting for a release, by the last answer. It outlasts [`Self::forget_answer`].
+    awaited: BTreeSet<String>,
     /// When the holder first asked for the members that it still waits for.
     since: Option<Time>,
     is_queued: bool,
@@ -159,6 +161,7 @@ impl Permits {
     fn on_answered(&mut self, answer: &Answer, stamp: Stamp, notes: &mut Notes) {
         let began = self.asking.take().map_or(stamp, |(began, _)| began);
         self.has_been_answered = true;
+        self.awaited.clone_from(&answer.seen.awaited);
         let earlier = self.last.take();
         // That the last of the others has gone is a change too: it has given back members that were not polled.
         // One that came and went between two answers has left only a new version.
@@ -266,6 +269,10 @@ impl Permits {
 
     pub fn held(&self) -> &BTreeMap<String, Permit> {
         &self.held
+    }
+
+    pub fn awaited(&self) -> &BTreeSet<String> {
+        &self.awaited
     }
 
     pub fn is_registered(&self) -> bool {

@@ -166,15 +166,11 @@ impl<'a, O: Outside> View<'a, O> {
                 holder.skipped.contains(id)
                     || holder.fleet == request.holder.fleet && request.holder.skipped.contains(id)
             };
-            // Two holders that wait to go on poll nothing, so each would wait for ever on what the other saw last.
-            let is_neighbours = !std::ptr::eq(holder, &request.holder);
-            let down =
-                Vec::from_iter(holder.down.iter().filter(|_| request.need == Need::Take || !is_neighbours));
-            let unavailable = down.iter().map(|id| id.as_str()).chain(out.iter().copied());
+            let unavailable = holder.down.iter().map(String::as_str).chain(out.iter().copied());
             let unavailable = unavailable.filter(|id| !is_skipped(id)).collect();
             let (mut limit, blockers) = excess(cause, holder.limit.as_ref()?, list, &unavailable)?;
-            if !down.is_empty() {
-                limit += &format!("{SEEN_DOWN}{}", some_of(down.into_iter()));
+            if !holder.down.is_empty() {
+                limit += &format!("{SEEN_DOWN}{}", some_of(holder.down.iter()));
             }
             Some((limit, blockers))
         };
@@ -211,8 +207,11 @@ impl<'a, O: Outside> View<'a, O> {
     async fn need_person(&self, blockers: &[HeldPermit<'_>]) -> bool {
         for held in blockers {
             // The asker cannot end while it waits, and only then would it give a failed member's permit back.
-            let is_own_failure = held.key == self.request.key && held.permit.state == PermitState::Failed;
-            if !is_own_failure && !held.needs_person(self.outside, self.cache).await {
+            // Nor does it ask for its next member that is to go on.
+            let is_stuck = matches!(held.permit.state, PermitState::Failed | PermitState::Rechecking);
+            if !(is_stuck && held.key == self.request.key)
+                && !held.needs_person(self.outside, self.cache).await
+            {
                 return false;
             }
         }

@@ -80,6 +80,8 @@ pub struct MemberFlags {
     pub is_tolerated: bool,
     /// The member is queued, and an earlier pass left it out of service.
     pub was_left_down: bool,
+    /// The run had left its permit, and has taken that back only to release its holds.
+    pub is_reclaimed: bool,
     /// The member no longer counts against the budget, and is not touched again.
     pub is_skipped: bool,
     /// It was skipped before its turn, only because a listing lacked it.

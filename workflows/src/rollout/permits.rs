@@ -83,8 +83,12 @@ impl Rollout {
             return None;
         }
         let is_due = |member: &&MemberState| self.is_left(member) && member.status_flags().releasing;
-        let awaited = self.permits.answer().into_iter().flat_map(|answer| &answer.seen.awaited);
-        let indices = awaited.filter_map(|id| self.index_of(id)).chain(self.queue.flag_counts.live());
+        let indices = self
+            .permits
+            .awaited()
+            .iter()
+            .filter_map(|id| self.index_of(id))
+            .chain(self.queue.flag_counts.live());
         indices.map(|index| &self.queue[index]).find(is_due)
     }
 
@@ -169,7 +173,9 @@ impl Rollout {
             }
             PermitEvent::Taken { members } => {
                 for id in members {
-                    self.update_permit(spec, self.queue.find(id)?, true, stamp, notes);
+                    let index = self.queue.find(id)?;
+                    self.queue.change(index, |member| member.flags.is_reclaimed = true);
+                    self.update_permit(spec, index, true, stamp, notes);
                 }
             }
             PermitEvent::Closed {} | PermitEvent::Left {} => {
@@ -275,7 +281,11 @@ impl Rollout {
         // A rollback that has not queued a halted member will not touch it again.
         let is_passed_over = self.is_undoing() && member.flags.is_halted && member.rank.is_none();
         let state = member.permit_state(self.permits.is_closed() || is_passed_over);
-        let state = if self.is_left(member) && !is_take { state.and(Some(PermitState::Left)) } else { state };
+        // A rollback must not keep a permit that it has only for a release, since an heir may have the member too.
+        let flags = member.status_flags();
+        let is_released = member.flags.is_reclaimed && self.is_undoing() && !flags.releasing && !flags.busy;
+        let is_left = (self.is_left(member) || is_released) && !is_take;
+        let state = if is_left { state.and(Some(PermitState::Left)) } else { state };
         let stands_still = state.as_ref().is_some_and(PermitState::stands_still);
         let outage = if stands_still { member.outage(spec) } else { Outage::Possible };
         self.permits.set(member.id(), &spec.permit_id(&member.member), state, stamp, notes);

@@ -362,8 +362,8 @@ impl MemberQueue {
         members.min_by_key(|member| {
             std::cmp::Reverse((
                 member.inherited.is_some(),
-                member.flags.is_down_for_budget,
                 member.outage(spec),
+                member.flags.is_down_for_budget,
             ))
         })
     }

@@ -15,8 +15,12 @@ use crate::{
 };
 
 impl Rollout {
+    /// Since when members that are down have used up its own budget. It also watches them while it waits for a permit.
+    fn blocked_since(&self) -> Option<Stamp> {
+        self.health_check.blocked_since().filter(|_| self.permits.obstacle().is_none_or(|it| !it.counts_down))
+    }
     pub fn report(&self, spec: RolloutSpec, scope: Scope, report: &mut Report) {
-        let blocked = self.health_check.blocked_since();
+        let blocked = self.blocked_since();
         let (first_hold, first_reversal) = (report.holds.len(), report.reversals.len());
         report.within(Segment::Step(AROUND.into()), |report| {
             self.around.report(&spec.def.around, scope, report)
@@ -168,7 +172,7 @@ impl Rollout {
     }
 
     fn report_member(&self, member: &MemberState, spec: RolloutSpec, scope: Scope, report: &mut Report) {
-        let blocked = self.health_check.blocked_since();
+        let blocked = self.blocked_since();
         let (first_question, first_reversal) = (report.questions.len(), report.reversals.len());
         if let Some(graph) = &member.graph {
             let scope = Scope { member: Some(&member.member), ..scope };
