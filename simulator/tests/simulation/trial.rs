@@ -259,7 +259,7 @@ impl Trial {
             self.signals.insert(name);
         }
         // A request that would be refused now may be valid by the time that the run reads it.
-        self.has_asked_to_skip |= name.starts_with("skip");
+        self.has_asked_to_skip |= matches!(signal, Signal::Answer { verb: Verb::Skip, .. });
         let is_for_other = name == "remedy" && matches!(signal, Signal::Release { .. });
         let other = wait.and_then(|wait| self.simulation.addressee(wait)).filter(|_| is_for_other);
         self.simulation.signal(other.unwrap_or(run), signal);
@@ -270,8 +270,9 @@ impl Trial {
     /// so after a person has skipped something.
     fn run_until(&mut self, what: &str, is_over: &dyn Fn(&Simulation) -> bool) -> Result<(), Violation> {
         let has_meddled = ["release", "skip a step"].iter().any(|signal| self.signals.contains(signal));
-        let may_give_up = self.simulation.is_overruled() || has_meddled || self.has_vanished;
-        let has_skipped = self.has_asked_to_skip;
+        let may_give_up =
+            self.simulation.is_overruled() || self.has_asked_to_skip || has_meddled || self.has_vanished;
+        let mut has_skipped = self.has_asked_to_skip;
         let (has_vanished, mut tries) = (self.has_vanished, BTreeMap::new());
         let mut answer = |wait: &Wait| {
             let signal = suggested_fix(wait)?;
@@ -298,6 +299,7 @@ impl Trial {
             let target = SignalTarget { member: wait.member.clone(), ..SignalTarget::default() };
             let is_hopeless =
                 may_give_up && *tried > 2 && wait.member.is_some() && wait.fix.contains("retry");
+            has_skipped |= is_hopeless || matches!(signal, Signal::Answer { verb: Verb::Skip, .. });
             Some(if is_hopeless { Signal::Answer { verb: Verb::Skip, target } } else { signal })
         };
         self.simulation.recheck_runs();

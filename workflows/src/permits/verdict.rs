@@ -182,9 +182,19 @@ impl<'a, O: Outside> View<'a, O> {
         };
         let of_neighbours = || {
             // A member that has waited for a person may still be serving, and a neighbour may have begun meanwhile.
-            let is_serving = || self.asked_permit().is_some_and(|it| it.permit.outage != Outage::Certain);
-            let takes_down = request.need == Need::Take || request.need == Need::GoOn && is_serving();
-            let binds = |key: &str| takes_down && self.permits.iter().any(|it| it.key == key);
+            // But if that neighbour is waiting for this very member to be given back, the member has to go on.
+            let must_give_way = |key: &str, own: &HeldPermit| {
+                let is_awaited =
+                    self.ledger.waiters.get(key).is_some_and(|it| it.blockers.contains_key(&own.resource()));
+                own.permit.outage != Outage::Certain && !is_awaited
+            };
+            let binds = |key: &str| {
+                let takes_down = match request.need {
+                    Need::GoOn => self.asked_permit().is_some_and(|own| must_give_way(key, own)),
+                    need => need == Need::Take,
+                };
+                takes_down && self.permits.iter().any(|it| it.key == key)
+            };
             let mut binding = self.neighbours.iter().filter(|(key, _)| binds(key));
             binding.find_map(|(_, (holder, list))| {
                 of_holder(format!("the budget of run {}", holder.run), holder, list)
