@@ -27,6 +27,9 @@ use super::{
 };
 use crate::prelude::*;
 
+/// How long `unfreeze` and `permit release` wait for the runs that they have set free.
+const TIME_TO_NOTICE: Duration = Duration::from_secs(5);
+
 /// Permits to take for work by hand, all or none.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -259,6 +262,7 @@ impl Service {
             let order = PermitOrder::Release { members, has_command_ended };
             receipts
                 .push(self.order(run, Signal::Permit(order), Actor::new(who.clone(), reason.clone())).await?);
+            self.await_waiters_of(run).await?;
         }
         Ok(receipts)
     }
@@ -272,6 +276,23 @@ impl Service {
             _ => return Err(Error::Usage("give at most one of `processes` and `exit_status`".into())),
         };
         self.order(run, Signal::Permit(order), Actor::new(who, None)).await
+    }
+
+    /// Gives the runs that were waiting for a freeze or a permit a moment to see that it is gone, since they only poll.
+    /// A `rollbook wait` that follows would otherwise exit with 3, for a cause that no longer exists.
+    async fn await_waiters_of(&self, run: &str) -> Result<(), Error> {
+        let (mention, deadline) = (format!("run {run} "), tokio::time::Instant::now() + TIME_TO_NOTICE);
+        let is_waiting = |info: &RunInfo| {
+            let summary = info.driver.as_ref().and_then(|_| runtime::summary::<Run>(info).ok());
+            summary.is_some_and(|it| {
+                it.state == State::Waiting && it.waits_for.is_some_and(|it| it.contains(&mention))
+            })
+        };
+        let unfinished = || self.store.list(Query { unfinished: true, ..Query::default() });
+        while unfinished().await?.iter().any(is_waiting) && tokio::time::Instant::now() < deadline {
+            tokio::time::sleep(TIME_TO_NOTICE / 50).await;
+        }
+        Ok(())
     }
 
     async fn order(&self, run: &str, signal: Signal, by: Actor) -> Result<Receipt, Error> {
@@ -335,6 +356,7 @@ impl Service {
                 Err(Error::Engine(runtime::Error::Refused(_))) => {}
                 receipt => receipts.push(receipt?),
             }
+            self.await_waiters_of(&freeze.run).await?;
         }
         match freezes.iter().find(|freeze| freeze.until.is_none_or(|until| until > Utc::now())) {
             Some(other) if receipts.is_empty() && other.fleet != fleet => Err(Error::Missing(format!(

@@ -69,6 +69,19 @@ fn a_server_carries_a_held_run_on_when_the_freeze_runs_out() {
 }
 
 #[test]
+fn a_wait_right_after_an_unfreeze_or_a_release_follows_the_run_to_its_end() {
+    let bed = Bed::roll("members: [a]");
+    let server = bed.serve("");
+    for (id, begin, end) in [("one", "freeze", "unfreeze"), ("two", "permit acquire a", "permit release a")] {
+        bed.ok(&server.remote(begin));
+        bed.exits(3, &server.remote(&format!("run job.yaml --id {id}")));
+        bed.ok(&server.remote(end));
+        bed.ok(&server.remote(&format!("wait {id}")));
+    }
+    assert_eq!(bed.ledger().members("patch"), "a a");
+}
+
+#[test]
 fn rollbacks_releases_syncs_and_repairs_go_on() {
     let bed = Bed::with(&group(json!({"every": "100ms"})));
     let _supervisor = bed.spawn("run job.yaml");
