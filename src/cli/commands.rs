@@ -257,7 +257,7 @@ pub enum Command {
         /// Only those that are out of service
         #[arg(long)]
         out: bool,
-        /// Only those whose last change failed or was skipped
+        /// Only those whose last change failed or was skipped. A plain `exec` is no change
         #[arg(long)]
         failed: bool,
     },

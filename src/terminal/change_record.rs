@@ -80,6 +80,12 @@ impl Row {
     }
 
     fn note_event(&mut self, line: &Line) {
+        // A member that failed long ago is halted and assessed when its run ends.
+        if self.state == State::Failed
+            && ["member_halted", "member_assessing", "member_assessed"].contains(&&*line.r#type)
+        {
+            return;
+        }
         if line.r#type.ends_with("_started") {
             self.started.get_or_insert(line.time);
         }

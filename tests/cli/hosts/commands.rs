@@ -75,6 +75,17 @@ fn rerun_takes_only_what_is_left_with_the_stored_definition_here_or_on_a_server(
 }
 
 #[test]
+fn a_report_ends_a_tolerated_failure_when_it_happened() {
+    let bed = Bed::roll("members: [a, b]\nbudget: {max_unavailable: 2, max_failures: 1}");
+    bed.spoil("patch a");
+    let engine = bed.spawn_until("run job.yaml --id job", "patch b");
+    engine.await_words("within max_failures");
+    bed.unstall("patch b");
+    engine.exits(5);
+    assert_eq!(bed.json("report job")["members"][0]["ended"], bed.events("job", "member_failed")[0]["time"]);
+}
+
+#[test]
 fn a_report_has_the_commands_of_conditions_and_gates() {
     let bed = Bed::with(
         "kind: rolling-update\nmembers: [a]\nonly_if: {run: echo due}\neach: [{run: 'true'}]\nhealth: {run: echo well}",

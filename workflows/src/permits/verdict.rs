@@ -218,10 +218,9 @@ impl<'a, O: Outside> View<'a, O> {
         for held in blockers {
             // The asker cannot end while it waits, and only then would it give a failed member's permit back.
             // Nor does it ask for its next member that is to go on.
-            let is_stuck = matches!(held.permit.state, PermitState::Failed | PermitState::Rechecking);
-            if !(is_stuck && held.key == self.request.key)
-                && !held.needs_person(self.outside, self.cache).await
-            {
+            let is_stuck = held.key == self.request.key
+                && matches!(held.permit.state, PermitState::Failed | PermitState::Rechecking);
+            if !is_stuck && !held.needs_person(self.outside, self.cache).await {
                 return false;
             }
         }
