@@ -208,6 +208,8 @@ fn what_does_not_resolve_fails_the_run_by_name_before_any_write() {
     account.ok("plan web.yaml").says("no subnet named private-*");
     account.exits(1, "run web.yaml").says("no subnet named private-*").says("no instance profile theirs");
     assert_eq!(account.state("web"), "Error");
+    account.configure(json!({"instanceType": "m6i.lrage"}));
+    account.exits(1, "run web.yaml").says("no instance type m6i.lrage");
     account.configure(json!({"clusterName": "test"}));
     account.exits(1, "run web.yaml").says("has no EKS cluster test");
     assert_eq!(account.aws.writes(), [""; 0]);

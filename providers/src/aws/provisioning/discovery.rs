@@ -21,7 +21,7 @@ use super::{
     eks::ABSENT,
 };
 use crate::{
-    aws::{ApiCall, Partition, Result, Service, none_if},
+    aws::{ApiCall, Partition, Result, Service, Xml, none_if},
     kubernetes::{
         Reply,
         eks::{Route, route},
@@ -223,16 +223,21 @@ impl AwsTask<'_> {
             };
             found.instance_types.insert(kind.text("instanceType").into(), facts);
         }
-        if !found.instance_types.contains_key(&eks.instance_type) {
-            found.faults.push(format!("there is no instance type {}", eks.instance_type));
-        }
         Ok(())
     }
 
     async fn find_image(&self, eks: &Eks, found: &mut Discovery) -> Result<()> {
-        match &eks.image {
-            Image::Id(id) => found.image = id.clone(),
-            Image::Lookup { .. } => self.look_image_up(eks, found).await?,
+        let input = json!({"InstanceType": [eks.instance_type]});
+        let call = ApiCall::read(Service::Ec2, "DescribeInstanceTypes", input);
+        let types = none_if("InvalidInstanceType", self.aws.list(&call, "instanceTypeSet").await)?;
+        let kind = types.iter().flatten().next();
+        if kind.is_none() {
+            found.faults.push(format!("there is no instance type {}", eks.instance_type));
+        }
+        match (&eks.image, kind) {
+            (Image::Id(id), _) => found.image = id.clone(),
+            (Image::Lookup { .. }, Some(kind)) => self.look_image_up(eks, kind, found).await?,
+            (Image::Lookup { .. }, None) => {}
         }
         if found.image.is_empty() || found.published_family.is_some() {
             return Ok(());
@@ -253,14 +258,7 @@ impl AwsTask<'_> {
         Ok(())
     }
 
-    async fn look_image_up(&self, eks: &Eks, found: &mut Discovery) -> Result<()> {
-        let input = json!({"InstanceType": [eks.instance_type]});
-        let call = ApiCall::read(Service::Ec2, "DescribeInstanceTypes", input);
-        let types = none_if("InvalidInstanceType", self.aws.list(&call, "instanceTypeSet").await)?;
-        let Some(kind) = types.iter().flatten().next() else {
-            found.faults.push(format!("there is no instance type {}", eks.instance_type));
-            return Ok(());
-        };
+    async fn look_image_up(&self, eks: &Eks, kind: &Xml, found: &mut Discovery) -> Result<()> {
         let is_arm = column(kind.items("processorInfo/supportedArchitectures"), "").contains("arm64");
         let parameters =
             image_parameters(eks, &found.cluster.version, if is_arm { "arm64" } else { "x86_64" });
