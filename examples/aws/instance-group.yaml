@@ -22,6 +22,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: instance-manager
+  namespace: instance-manager   # where the controller looks for it
 data:
   boundaries: |
     restricted:
