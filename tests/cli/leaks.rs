@@ -98,6 +98,21 @@ fn a_create_whose_reply_was_lost_is_adopted_once_the_listing_catches_up() {
 }
 
 #[test]
+fn a_new_run_waits_for_the_instance_of_a_failed_create_though_the_provider_deduplicates() {
+    let provider = json!({"settle": "1m", "deduplicates": true, "retry": {"attempts": 1}});
+    let bed = Bed::with(&group(json!({"params": {"size": 1}, "group": {"provider": provider}})));
+    bed.touch("cloud.stale");
+    bed.spoil("create i01");
+    bed.exits(3, "run job.yaml --id first");
+    let second = bed.spawn("run job.yaml --id second --supersede");
+    second.await_words("an earlier create may still produce an instance");
+    assert_eq!(bed.instances(), "i01");
+    bed.remove("cloud.stale");
+    second.exits(0);
+    assert_eq!(bed.listing().lines().count(), 1);
+}
+
+#[test]
 fn a_refused_create_is_sent_again_with_the_same_key() {
     let bed = one("100ms");
     bed.touch("cloud.full");

@@ -440,7 +440,11 @@ impl GroupMachine {
             }
             (CREATE_STEP, JobEvent::Sent { .. } | JobEvent::Missed {}) => may_appear(Some(settled)),
             (CREATE_STEP, JobEvent::Cancelled { cut_short: true, .. }) => may_appear(Some(settled)),
-            (CREATE_STEP, JobEvent::Failed { .. } | JobEvent::Unknown { .. }) => may_appear(Some(now)),
+            // A provider that deduplicates has its failed calls reported at once, while their instances may yet appear.
+            (CREATE_STEP, JobEvent::Failed { .. } | JobEvent::Unknown { .. }) => {
+                let earlier = round.keys.get(id).and_then(|key| self.record.creates.get(key));
+                may_appear(Some(earlier.map_or(now, |until| settled.min(*until))))
+            }
             (HEALTH_STEP, JobEvent::Succeeded { .. } | JobEvent::Skipped { .. }) => {
                 if let Some(created) = round.rollout.created_for(id) {
                     set_service(&created.id, Service::Serving);
