@@ -96,6 +96,39 @@ fn two_runs_that_both_saw_an_outage_go_on_once_it_is_over() {
 }
 
 #[test]
+fn an_approved_member_does_not_pass_the_budget_of_a_run_that_waits_for_it() {
+    let bed = Bed::new();
+    let asking = json!({
+        "kind": "rolling-update",
+        "members": ["b"],
+        "each": [{"approve": "go?"}, {"run": "act tune"}],
+    });
+    let strict = json!({
+        "kind": "rolling-update",
+        "members": [{"id": "a", "rack": 1}, {"id": "c", "rack": 2}, {"id": "d", "rack": 2}, {"id": "b", "rack": 2}],
+        "budget": {"max_unavailable": 3, "one_at_a_time": "rack", "max_failures": 1},
+        "health": {"run": "test ! -e $MEMBER_ID.down", "timeout": "1s", "interval": "100ms"},
+        "each": [
+            {"run": "act drain", "release": "act enable"},
+            {"run": "if test $MEMBER_ID = a; then touch c.down d.down; false; else rm -f $MEMBER_ID.down; fi"},
+        ],
+    });
+    bed.write("asking.yaml", &asking.to_string());
+    bed.write("strict.yaml", &strict.to_string());
+    bed.exits(3, "run asking.yaml --id asking");
+    bed.exits(3, "run strict.yaml --id strict").says("run asking has b out of service");
+    bed.ok("approve asking");
+    // a is drained, and c and d are down, so b is the last in service.
+    bed.exits(3, "resume asking").says("the budget of run strict").says("rollbook skip asking --member b");
+    bed.saw("drain a");
+    bed.ok("skip asking --member b");
+    bed.exits(5, "resume asking");
+    let _strict = bed.spawn("resume strict");
+    bed.await_line("enable c");
+    assert_eq!(bed.ledger().count("tune b"), 0);
+}
+
+#[test]
 fn equal_ids_in_different_scopes_are_different_members() {
     let bed = two("members: [a]", "members: [a]\nscope: shards");
     let first = bed.spawn_until("run job.yaml", "patch a");

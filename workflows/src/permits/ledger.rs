@@ -116,6 +116,12 @@ impl PermitState {
     pub(crate) fn stands_still(&self) -> bool {
         matches!(self, Self::Failed | Self::Stranded | Self::Waiting | Self::Rechecking | Self::Left)
     }
+
+    /// True if the permit is not given back while its holder waits for another. A failed member's permit only goes
+    /// back when its rollout ends, and a member that is to go on must first have its own request granted.
+    pub(super) fn lasts_while_holder_waits(&self) -> bool {
+        matches!(self, Self::Failed | Self::Rechecking)
+    }
 }
 
 /// Names a process for as long as it lives.

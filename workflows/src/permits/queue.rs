@@ -1,6 +1,6 @@
 //! The queue for permits: who goes first, whether a wait needs a person, and whether it would ever end.
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use rollbook_engine::internal::Waiter as LockWaiter;
 
@@ -53,15 +53,17 @@ impl HeldPermit<'_> {
         }
     }
 
+    /// The command that does `verb` to the member in its holder's run.
+    pub(super) fn member_command(&self, verb: &str) -> String {
+        format!("rollbook {verb} {} --member {}", self.holder.run, quoted(self.member))
+    }
+
     /// The command that leads to the permit being given back.
     pub fn fix(&self) -> String {
-        let quoted = |text| shlex::try_quote(text).unwrap_or(text.into());
         let (run, scope, member) = (&self.holder.run, &self.holder.scope, quoted(self.member));
         match (&self.permit.state, &self.holder.fleet) {
-            (PermitState::Left | PermitState::Stranded, _) => {
-                format!("rollbook release {run} --member {member}")
-            }
-            (PermitState::Failed, _) => format!("rollbook retry {run} --member {member}"),
+            (PermitState::Left | PermitState::Stranded, _) => self.member_command("release"),
+            (PermitState::Failed, _) => self.member_command("retry"),
             (_, None) if scope.is_empty() => format!("rollbook permit release {member}"),
             (_, None) => format!("rollbook permit release {member} --scope {}", quoted(scope)),
             _ => format!("rollbook status {run}"),
@@ -82,6 +84,10 @@ impl HeldPermit<'_> {
     }
 }
 
+fn quoted(text: &str) -> Cow<'_, str> {
+    shlex::try_quote(text).unwrap_or(text.into())
+}
+
 /// One who waits for any of some locks and permits, and keeps others meanwhile.
 struct Node<'a> {
     key: &'a str,
@@ -96,8 +102,8 @@ struct Node<'a> {
 pub(super) enum Cycle {
     /// Each keeps a lock or a permit for the very work that waits, so one of them must fail.
     Deadlock,
-    /// They keep the permits of members that have failed, which a person can retry or skip.
-    FailedMembers,
+    /// They keep the permits of members that have failed or are to go on, which a person can retry or skip.
+    StuckMembers,
 }
 
 /// Finds out whether all that the asker waits for is kept by others who wait, in the end, for each other or for the
@@ -110,8 +116,8 @@ pub(super) async fn find_cycle(
 ) -> Result<Option<Cycle>, String> {
     let lock_waiters = outside.lock_waiters().await?;
     let exists =
-        |cycle: &Cycle| closes_cycle(request, own, ledger, &lock_waiters, *cycle == Cycle::FailedMembers);
-    Ok([Cycle::Deadlock, Cycle::FailedMembers].into_iter().find(exists))
+        |cycle: &Cycle| closes_cycle(request, own, ledger, &lock_waiters, *cycle == Cycle::StuckMembers);
+    Ok([Cycle::Deadlock, Cycle::StuckMembers].into_iter().find(exists))
 }
 
 fn closes_cycle(
@@ -119,7 +125,7 @@ fn closes_cycle(
     own: &Waiter,
     ledger: &Ledger,
     lock_waiters: &[LockWaiter],
-    counts_failed: bool,
+    counts_stuck: bool,
 ) -> bool {
     let kept_within = |within: &[String]| {
         let under = ledger
@@ -134,11 +140,10 @@ fn closes_cycle(
     let others = ledger.waiters.iter().filter(|(key, _)| **key != request.key);
     let mut nodes = Vec::new();
     for (key, waiter) in others.chain([(&request.key, own)]) {
-        // A failed member's permit only goes back when its rollout ends.
-        let failed = ledger
+        let stuck = ledger
             .permits()
-            .filter(|it| counts_failed && it.key == key && it.permit.state == PermitState::Failed);
-        let keeps = kept_within(&waiter.within).into_iter().chain(failed.map(|it| it.resource())).collect();
+            .filter(|it| counts_stuck && it.key == key && it.permit.state.lasts_while_holder_waits());
+        let keeps = kept_within(&waiter.within).into_iter().chain(stuck.map(|it| it.resource())).collect();
         nodes.push(Node { key, waiter: Some(waiter), wants: waiter.blockers.keys().collect(), keeps });
     }
     for waiter in lock_waiters {

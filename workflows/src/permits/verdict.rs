@@ -22,8 +22,15 @@ use super::{
 };
 use crate::{limits::SMALL_FLEET, prelude::*, run::parse};
 
-/// What comes between a rollout's limit and the members that it has seen down.
-const SEEN_DOWN: &str = "; down: ";
+/// A limit that has no room for the members that are asked for.
+struct FullLimit<'a> {
+    /// Whose limit it is and what it allows, in words.
+    description: String,
+    /// The permits that count against it.
+    blockers: Vec<HeldPermit<'a>>,
+    /// True if it also counts members that a rollout has seen down.
+    counts_down: bool,
+}
 
 impl<'a, O: Outside> View<'a, O> {
     /// Decides the request, and fills in the asker's place in the queue.
@@ -55,8 +62,8 @@ impl<'a, O: Outside> View<'a, O> {
                 Obstacle { reason, fixes, needs_person: true, is_question: true, ..Obstacle::default() };
             return Ok(Some(Verdict::Wait(obstacle)));
         }
-        if let Some((limit, blockers)) = self.limit_in_the_way() {
-            return self.wait_for(Some(limit), &blockers, waiter).await.map(Some);
+        if let Some(limit) = self.limit_in_the_way() {
+            return self.wait_for(Some(&limit), &limit.blockers, waiter).await.map(Some);
         }
         let is_final =
             request.planned.is_some() || request.is_final && request.seen.as_ref() == Some(&self.seen);
@@ -150,15 +157,16 @@ impl<'a, O: Outside> View<'a, O> {
         Ok(None)
     }
 
-    /// The first limit that the members which are out leave no room in, with their permits.
-    fn limit_in_the_way(&self) -> Option<(String, Vec<HeldPermit<'a>>)> {
+    /// The first limit that the members which are out leave no room in.
+    fn limit_in_the_way(&self) -> Option<FullLimit<'a>> {
         let (request, out, wanted) = (self.request, self.out_unless_standing_still(), self.newly_out());
         let excess = |cause: String, limit: &Limit, list: &MemberList, unavailable: &BTreeSet<&'a str>| {
             let excess = limit.excess(list, unavailable, &wanted)?;
-            Some((
-                format!("{cause} has no room ({})", excess.limit),
-                self.permits_of(|id| excess.counted.contains(id)),
-            ))
+            Some(FullLimit {
+                description: format!("{cause} has no room ({})", excess.limit),
+                blockers: self.permits_of(|id| excess.counted.contains(id)),
+                counts_down: false,
+            })
         };
         let of_holder = |cause: String, holder: &'a Holder, list: &MemberList| {
             // What a person has told a later run of a fleet also goes for the runs of that fleet that have ended.
@@ -168,11 +176,12 @@ impl<'a, O: Outside> View<'a, O> {
             };
             let unavailable = holder.down.iter().map(String::as_str).chain(out.iter().copied());
             let unavailable = unavailable.filter(|id| !is_skipped(id)).collect();
-            let (mut limit, blockers) = excess(cause, holder.limit.as_ref()?, list, &unavailable)?;
+            let mut limit = excess(cause, holder.limit.as_ref()?, list, &unavailable)?;
             if !holder.down.is_empty() {
-                limit += &format!("{SEEN_DOWN}{}", some_of(holder.down.iter()));
+                limit.description += &format!("; down: {}", some_of(holder.down.iter()));
+                limit.counts_down = true;
             }
-            Some((limit, blockers))
+            Some(limit)
         };
         let of_budgets = || {
             let mut budgets = self.budgets_of(&wanted).into_iter().filter(|budget| budget.error.is_none());
@@ -182,29 +191,21 @@ impl<'a, O: Outside> View<'a, O> {
         };
         let of_neighbours = || {
             // A member that has waited for a person may still be serving, and a neighbour may have begun meanwhile.
-            // But if that neighbour is waiting for this very member to be given back, the member has to go on.
-            let must_give_way = |key: &str, own: &HeldPermit| {
-                let is_awaited =
-                    self.ledger.waiters.get(key).is_some_and(|it| it.blockers.contains_key(&own.resource()));
-                own.permit.outage != Outage::Certain && !is_awaited
-            };
-            let binds = |key: &str| {
-                let takes_down = match request.need {
-                    Need::GoOn => self.asked_permit().is_some_and(|own| must_give_way(key, own)),
-                    need => need == Need::Take,
-                };
-                takes_down && self.permits.iter().any(|it| it.key == key)
-            };
+            let takes_down = request.need == Need::Take || self.resuming_in_service().is_some();
+            let binds = |key: &str| takes_down && self.permits.iter().any(|it| it.key == key);
             let mut binding = self.neighbours.iter().filter(|(key, _)| binds(key));
             binding.find_map(|(_, (holder, list))| {
                 of_holder(format!("the budget of run {}", holder.run), holder, list)
             })
         };
         let own = || match &request.lacks_room {
-            Some(limit) if request.seen.as_ref().is_some_and(|seen| seen.out == self.seen.out) => Some((
-                format!("this run's own budget has no room ({limit})"),
-                self.permits_of(|id| self.own_list.contains(id)),
-            )),
+            Some(limit) if request.seen.as_ref().is_some_and(|seen| seen.out == self.seen.out) => {
+                Some(FullLimit {
+                    description: format!("this run's own budget has no room ({limit})"),
+                    blockers: self.permits_of(|id| self.own_list.contains(id)),
+                    counts_down: false,
+                })
+            }
             // The asker takes a member with a hold to be out already, and has not counted it.
             _ if wanted.iter().any(|id| self.seen.out.contains_key(*id)) => {
                 of_holder("this run's own budget".into(), &request.holder, &self.own_list)
@@ -214,12 +215,36 @@ impl<'a, O: Outside> View<'a, O> {
         of_budgets().or_else(of_neighbours).or_else(own)
     }
 
+    /// The permit of the member that is to go on after a wait for a person, if it may still be in service.
+    fn resuming_in_service(&self) -> Option<&HeldPermit<'a>> {
+        self.asked_permit()
+            .filter(|it| self.request.need == Need::GoOn && it.permit.outage != Outage::Certain)
+    }
+
+    /// The commands that would end a wait for these permits, the likeliest first.
+    fn fixes(&self, blockers: &[HeldPermit], needs_person: bool) -> Vec<String> {
+        // If another run is waiting for the member's permit, giving the member up lets both runs go on.
+        let is_awaited = |own: &&HeldPermit| {
+            let mut others = self.ledger.waiters.iter().filter(|(key, _)| **key != self.request.key);
+            needs_person && others.any(|(_, waiter)| waiter.blockers.contains_key(&own.resource()))
+        };
+        let give_up = self.resuming_in_service().filter(is_awaited).map(|own| own.member_command("skip"));
+        // A question that is already open comes before anything else that could be tried.
+        let ranked = |held: &HeldPermit| (held.permit.state != PermitState::Waiting, held.fix());
+        let of_blockers = BTreeSet::from_iter(blockers.iter().take(SMALL_FLEET).map(ranked));
+        let has_question = of_blockers.first().is_some_and(|(is_later, _)| !is_later);
+        let mut fixes = Vec::from_iter(give_up.filter(|_| !has_question));
+        for (_, fix) in of_blockers {
+            if !fixes.contains(&fix) {
+                fixes.push(fix);
+            }
+        }
+        fixes
+    }
+
     async fn need_person(&self, blockers: &[HeldPermit<'_>]) -> bool {
         for held in blockers {
-            // The asker cannot end while it waits, and only then would it give a failed member's permit back.
-            // Nor does it ask for its next member that is to go on.
-            let is_stuck = held.key == self.request.key
-                && matches!(held.permit.state, PermitState::Failed | PermitState::Rechecking);
+            let is_stuck = held.key == self.request.key && held.permit.state.lasts_while_holder_waits();
             if !is_stuck && !held.needs_person(self.outside, self.cache).await {
                 return false;
             }
@@ -229,25 +254,24 @@ impl<'a, O: Outside> View<'a, O> {
 
     async fn wait_for(
         &self,
-        limit: Option<String>,
+        limit: Option<&FullLimit<'_>>,
         blockers: &[HeldPermit<'_>],
         waiter: &mut Waiter,
     ) -> Result<Verdict, String> {
         waiter.blockers = blockers.iter().map(|it| (it.resource(), it.permit.since)).collect();
-        let reason = self.reason(blockers, limit.as_deref());
+        let reason = self.reason(blockers, limit.map(|it| it.description.as_str()));
         let cycle = find_cycle(self.request, waiter, self.ledger, self.outside).await?;
         if cycle == Some(Cycle::Deadlock) {
             return Ok(Verdict::Deadlock(format!(
                 "{reason}. That is a deadlock, because the other run waits for this one"
             )));
         }
-        let fixes =
-            BTreeSet::from_iter(blockers.iter().take(SMALL_FLEET).map(HeldPermit::fix)).into_iter().collect();
+        let needs_person = cycle.is_some() || self.need_person(blockers).await;
         Ok(Verdict::Wait(Obstacle {
             reason,
-            fixes,
-            counts_down: limit.is_some_and(|limit| limit.contains(SEEN_DOWN)),
-            needs_person: cycle.is_some() || self.need_person(blockers).await,
+            fixes: self.fixes(blockers, needs_person),
+            counts_down: limit.is_some_and(|it| it.counts_down),
+            needs_person,
             ..Obstacle::default()
         }))
     }
