@@ -17,10 +17,20 @@ impl Sync {
         head.definition.target.backend == self.target.backend && head.params == *sides.params
     }
 
+    /// True if an addition that is sent twice makes two entries.
+    pub(super) fn can_have_duplicates(&self) -> bool {
+        !self.target.deduplicates && self.entry_key != KeySelector::Id
+    }
+
     /// The mismatch, if the source or the target lists none of the members that the record has as enrolled.
     pub(super) fn mismatch(&self, mode: SyncMode, sides: &Sides, found: &SyncDifference) -> Option<Mismatch> {
+        // The entry of a destroyed instance may have gone with it. But a listing without it is no proof that a failed
+        // addition made nothing, and sending that addition again could make a second entry.
+        let may_double = self.can_have_duplicates()
+            && sides.record.owned.values().any(|owned| matches!(owned.state, EntryState::Failed { .. }));
+        let is_expected = |id: &&String| may_double || !sides.retired.contains(*id);
         let listed = sides.record.owned.values().filter(|owned| owned.state == EntryState::Listed);
-        let known = Vec::from_iter(listed.map(|it| &it.member).filter(|id| !sides.retired.contains(*id)));
+        let known = Vec::from_iter(listed.map(|it| &it.member).filter(is_expected));
         if known.is_empty() {
             return None;
         }
