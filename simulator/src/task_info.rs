@@ -61,6 +61,8 @@ pub struct TaskInfo {
     pub phase: Phase,
     /// True if the step has been done before, as when a rollback passes a gate again.
     pub is_redo: bool,
+    /// True if an earlier attempt at the step was recorded, whether or not a crash kept it from being sent.
+    pub is_later_attempt: bool,
     /// True if the task is an `only_if`.
     pub asks_need: bool,
     pub role: Role,
@@ -172,11 +174,13 @@ impl TaskInfo {
             let members = facts.fixed_list.iter().flat_map(|(_, list)| *list).map(|member| member.id.clone());
             Rc::new((facts.guards[index].clone(), members.collect()))
         });
+        let attempt = Line::full(opening).fields.get("attempt").and_then(Value::as_u64);
         Self {
             run,
             intended: opening.time,
             phase,
             is_redo: matches!(opening.event, Event::Redo(_)),
+            is_later_attempt: attempt.is_some_and(|number| number > 1),
             asks_need: walk.step.is_some_and(|step| step.only_if.is_some())
                 && Line::full(opening).r#type == "step_checking"
                 || task.is_some_and(|task| matches!(task.action, Action::OnlyIf(_))),

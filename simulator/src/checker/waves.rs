@@ -59,6 +59,10 @@ impl Checker {
             return;
         }
         record.is_release_bad = world.monitoring.is_release_bad;
+        // The member was admitted when its first attempt was recorded, and a member under way is finished.
+        if info.is_later_attempt {
+            return;
+        }
         let blind = record
             .blind_since
             .iter()
