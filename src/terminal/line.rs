@@ -1,6 +1,6 @@
 //! One event as one line of text.
 
-use super::{columns, join_present, sanitize};
+use super::{columns, join_present, one_line};
 use crate::prelude::*;
 
 /// An event as a sentence: its member and step, what happened, and who asked for it.
@@ -12,7 +12,7 @@ pub fn sentence(line: &Line) -> String {
         (Some(by), None) => format!(" (by {by})"),
         _ => String::new(),
     };
-    sanitize(&format!("{subject}{}{by}", line.message)).replace('\n', " ")
+    one_line(&format!("{subject}{}{by}", line.message))
 }
 
 pub fn in_history(line: &Line) -> String {

@@ -107,6 +107,11 @@ pub fn sanitize(text: &str) -> Cow<'_, str> {
     }
 }
 
+/// The same, with a space for each line break.
+fn one_line(text: &str) -> String {
+    sanitize(text).replace('\n', " ")
+}
+
 /// Rows as aligned columns.
 pub fn columns<const N: usize>(indent: &str, rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();

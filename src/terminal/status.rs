@@ -6,7 +6,7 @@ use rollbook_workflows::{
     run::{Activity, Hold, MemberStatus, Progress, StepStatus, Wait, WaveStatus, WindDown},
 };
 
-use super::{columns, join_present, kinds, lines, member_step, plan::reversal, sanitize, section};
+use super::{columns, join_present, kinds, lines, member_step, one_line, plan::reversal, sanitize, section};
 use crate::prelude::*;
 
 /// A longer list shows only the rows that need attention, and at most this many.
@@ -18,10 +18,6 @@ pub(super) fn age(since: Time, now: Time) -> String {
 
 fn fraction(Progress { done, total }: Progress) -> String {
     format!("{done}/{total}")
-}
-
-fn one_line(text: &str) -> String {
-    sanitize(text).replace('\n', " ")
 }
 
 /// A run's state, with the members that have failed or were skipped.
