@@ -195,26 +195,22 @@ fn an_addition_whose_reply_was_lost_is_not_sent_again_while_the_listing_may_lag(
 
 #[test]
 fn a_failed_addition_is_not_sent_again_to_a_target_that_lists_not_even_the_replaced_instance() {
-    for is_empty_at_first in [false, true] {
-        let create = "dns add; if test $MEMBER_ID = i02; then touch dns.stale; false; fi";
-        let bed = Bed::with(&sync(json!({
-            "members": {"run": null, "group": "web"},
-            "key": "dns-{{ member.id }}",
-            "entry_key": "dns-{{ entry.id }}",
-            "target": {"commands": {"create": create}},
-        })));
-        bed.write("web.yaml", &group(json!({"params": {"size": 1}})));
-        bed.ok("run web.yaml");
-        bed.ok("run job.yaml --once");
-        bed.ok("run web.yaml --set image=v2");
-        if is_empty_at_first {
-            bed.touch("dns.stale");
-        }
-        bed.exits(3, "run job.yaml --once").says("the target has an entry for none");
-        bed.remove("dns.stale");
-        bed.ok("resume job");
-        assert_eq!((bed.ledger().count("add i02"), &*bed.records()), (1, "i02"));
-    }
+    let create = "dns add; if test $MEMBER_ID = i02; then touch dns.stale; false; fi";
+    let bed = Bed::with(&sync(json!({
+        "members": {"run": null, "group": "web"},
+        "key": "dns-{{ member.id }}",
+        "entry_key": "dns-{{ entry.id }}",
+        "target": {"commands": {"create": create}},
+    })));
+    bed.write("web.yaml", &group(json!({"params": {"size": 1}})));
+    bed.ok("run web.yaml");
+    bed.ok("run job.yaml --once");
+    bed.ok("run web.yaml --set image=v2");
+    bed.exits(3, "run job.yaml --once").says("may also hide an entry from the failed addition of i02");
+    assert!(!bed.status("job").members().contains("i02 succeeded"));
+    bed.remove("dns.stale");
+    bed.ok("resume job");
+    assert_eq!((bed.ledger().count("add i02"), &*bed.records()), (1, "i02"));
 }
 
 #[test]

@@ -440,7 +440,8 @@ impl GroupMachine {
             }
             (CREATE_STEP, JobEvent::Sent { .. } | JobEvent::Missed {}) => may_appear(Some(settled)),
             (CREATE_STEP, JobEvent::Cancelled { cut_short: true, .. }) => may_appear(Some(settled)),
-            // A provider that deduplicates has its failed calls reported at once, while their instances may yet appear.
+            // A failed call may have made an instance. If the step has waited for the listing since `Sent`, the earlier
+            // time has passed already. With a provider that deduplicates it has not waited, and `settle` starts now.
             (CREATE_STEP, JobEvent::Failed { .. } | JobEvent::Unknown { .. }) => {
                 let earlier = round.keys.get(id).and_then(|key| self.record.creates.get(key));
                 may_appear(Some(earlier.map_or(now, |until| settled.min(*until))))

@@ -234,15 +234,7 @@ impl Sync {
             EntryState::Failed { settled, .. } => now < settled + key_life,
             _ => false,
         };
-        let awaits_first_entry =
-            sides.entries.is_empty() && !sides.members.is_empty() && pair.member.is_none();
         let state = match state {
-            // Until the target lists something, this entry is the only sign that its listing may be broken.
-            Some(EntryState::Listed)
-                if awaits_first_entry && self.can_have_duplicates() && sides.retired.contains(member?) =>
-            {
-                EntryState::Listed
-            }
             // A create may yet show its entry, even one that failed. If it were forgotten, the next could make a second.
             Some(state) if pair.entries.is_empty() && may_appear(state) => {
                 found.departing.extend(member.map(str::to_owned));

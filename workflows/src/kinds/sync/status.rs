@@ -24,7 +24,11 @@ impl Inspect for SyncMachine {
         self.report_waits(report);
         let (Some(view), Detail::All) = (&self.view, report.detail) else { return };
         let owned = self.owned.values().filter(|owned| !matches!(owned.state, EntryState::Removed { .. }));
-        let mut members = BTreeMap::from_iter(owned.map(|owned| (&owned.member, (State::Succeeded, None))));
+        let state_of = |state: &EntryState| match state {
+            EntryState::Adding { .. } | EntryState::Failed { .. } => State::Pending,
+            _ => State::Succeeded,
+        };
+        let mut members = BTreeMap::from_iter(owned.map(|it| (&it.member, (state_of(&it.state), None))));
         members.extend(view.outstanding.iter().map(|id| (id, (State::Pending, None))));
         members.extend(view.withdrawn.iter().map(|id| (id, (State::Paused, Some("withdrawn")))));
         let in_maintenance = "in maintenance on the target; rollbook leaves it so until you enable it there";

@@ -17,18 +17,21 @@ impl Sync {
         head.definition.target.backend == self.target.backend && head.params == *sides.params
     }
 
-    /// True if an addition that is sent twice makes two entries.
-    pub(super) fn can_have_duplicates(&self) -> bool {
-        !self.target.deduplicates && self.entry_key != KeySelector::Id
+    /// The members whose addition has failed, if it may have made an entry and another attempt would make a second.
+    fn doubtful_additions<'a>(&self, sides: &Sides<'a>) -> Vec<&'a String> {
+        if self.target.deduplicates || self.entry_key == KeySelector::Id || sides.is_destroying {
+            return Vec::new();
+        }
+        let failed = sides.record.owned.values().filter(|it| matches!(it.state, EntryState::Failed { .. }));
+        failed.map(|owned| &owned.member).collect()
     }
 
     /// The mismatch, if the source or the target lists none of the members that the record has as enrolled.
     pub(super) fn mismatch(&self, mode: SyncMode, sides: &Sides, found: &SyncDifference) -> Option<Mismatch> {
-        // The entry of a destroyed instance may have gone with it. But a listing without it is no proof that a failed
-        // addition made nothing, and sending that addition again could make a second entry.
-        let may_double = self.can_have_duplicates()
-            && sides.record.owned.values().any(|owned| matches!(owned.state, EntryState::Failed { .. }));
-        let is_expected = |id: &&String| may_double || !sides.retired.contains(*id);
+        // The entry of a destroyed instance may have gone with it, so its absence is no cause to ask. But a listing
+        // that lacks it may also be broken, and is then no proof that a failed addition made no entry.
+        let doubtful = self.doubtful_additions(sides);
+        let is_expected = |id: &&String| !doubtful.is_empty() || !sides.retired.contains(*id);
         let listed = sides.record.owned.values().filter(|owned| owned.state == EntryState::Listed);
         let known = Vec::from_iter(listed.map(|it| &it.member).filter(is_expected));
         if known.is_empty() {
@@ -57,7 +60,11 @@ impl Sync {
             (true, true) => "neither the source nor the target lists any".to_owned(),
         };
         let known = some_of(known.into_iter());
-        let question = format!("{lack} of the members that sync {} had ({known})", self.name);
+        let mut question = format!("{lack} of the members that sync {} had ({known})", self.name);
+        if is_about_target && !doubtful.is_empty() {
+            let members = some_of(doubtful.into_iter());
+            question += &format!(", so it may also hide an entry from the failed addition of {members}");
+        }
         Some(Mismatch { question, is_about_target })
     }
 
