@@ -95,8 +95,9 @@ fn two_runs_that_both_saw_an_outage_go_on_once_it_is_over() {
     assert_eq!([bed.ledger().acts("a"), bed.ledger().acts("b")], ["patch patch", "patch patch"]);
 }
 
-#[test]
-fn an_approved_member_does_not_pass_the_budget_of_a_run_that_waits_for_it() {
+/// A bed in which run `asking` has b's permit and a person's approval, and run `strict` waits for that permit.
+/// `strict` has left a drained and has seen c and d down, so b is the last member in service.
+fn waiting_for_each_other() -> Bed {
     let bed = Bed::new();
     let asking = json!({
         "kind": "rolling-update",
@@ -118,9 +119,24 @@ fn an_approved_member_does_not_pass_the_budget_of_a_run_that_waits_for_it() {
     bed.exits(3, "run asking.yaml --id asking");
     bed.exits(3, "run strict.yaml --id strict").says("run asking has b out of service");
     bed.ok("approve asking");
-    // a is drained, and c and d are down, so b is the last in service.
+
     bed.exits(3, "resume asking").says("the budget of run strict").says("rollbook skip asking --member b");
     bed.saw("drain a");
+    bed
+}
+
+#[test]
+fn an_approved_member_goes_on_once_the_run_that_waits_for_it_has_seen_the_others_recover() {
+    let bed = waiting_for_each_other();
+    let [asking, _strict] = ["asking", "strict"].map(|run| bed.spawn(&format!("resume {run} --wait")));
+    ["c.down", "d.down"].iter().for_each(|file| bed.remove(file));
+    asking.exits(0);
+    assert_eq!(bed.ledger().count("tune b"), 1);
+}
+
+#[test]
+fn an_approved_member_does_not_pass_the_budget_of_a_run_that_waits_for_it() {
+    let bed = waiting_for_each_other();
     bed.ok("skip asking --member b");
     bed.exits(5, "resume asking");
     let _strict = bed.spawn("resume strict");

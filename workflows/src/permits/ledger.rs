@@ -118,7 +118,7 @@ impl PermitState {
     }
 
     /// True if the permit is not given back while its holder waits for another. A failed member's permit only goes
-    /// back when its rollout ends, and a member that is to go on must first have its own request granted.
+    /// back when its rollout ends, and a member that has waited for a person only goes on once its own request is granted.
     pub(super) fn lasts_while_holder_waits(&self) -> bool {
         matches!(self, Self::Failed | Self::Rechecking)
     }

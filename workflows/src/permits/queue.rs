@@ -102,7 +102,8 @@ struct Node<'a> {
 pub(super) enum Cycle {
     /// Each keeps a lock or a permit for the very work that waits, so one of them must fail.
     Deadlock,
-    /// They keep the permits of members that have failed or are to go on, which a person can retry or skip.
+    /// They keep the permits of members that have failed, or that must ask again after waiting for a person.
+    /// A person can retry or skip those.
     StuckMembers,
 }
 

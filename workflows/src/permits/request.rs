@@ -184,7 +184,7 @@ pub struct Obstacle {
     /// True if it is only another request that is being served at this moment.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_brief: bool,
-    /// True if the limit in the way counts members that a rollout has seen down.
+    /// True if the asker has seen members down, which count for it and its neighbours until it sees them recover.
     #[serde(default, skip_serializing_if = "is_default")]
     pub counts_down: bool,
     /// True if `approve` ends it.

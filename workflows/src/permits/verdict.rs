@@ -22,14 +22,15 @@ use super::{
 };
 use crate::{limits::SMALL_FLEET, prelude::*, run::parse};
 
+/// Members, by their ids in their scope.
+type Ids<'a> = BTreeSet<&'a str>;
+
 /// A limit that has no room for the members that are asked for.
 struct FullLimit<'a> {
     /// Whose limit it is and what it allows, in words.
     description: String,
     /// The permits that count against it.
     blockers: Vec<HeldPermit<'a>>,
-    /// True if it also counts members that a rollout has seen down.
-    counts_down: bool,
 }
 
 impl<'a, O: Outside> View<'a, O> {
@@ -159,14 +160,22 @@ impl<'a, O: Outside> View<'a, O> {
 
     /// The first limit that the members which are out leave no room in.
     fn limit_in_the_way(&self) -> Option<FullLimit<'a>> {
-        let (request, out, wanted) = (self.request, self.out_unless_standing_still(), self.newly_out());
-        let excess = |cause: String, limit: &Limit, list: &MemberList, unavailable: &BTreeSet<&'a str>| {
-            let excess = limit.excess(list, unavailable, &wanted)?;
-            Some(FullLimit {
-                description: format!("{cause} has no room ({})", excess.limit),
-                blockers: self.permits_of(|id| excess.counted.contains(id)),
-                counts_down: false,
-            })
+        let (request, wanted) = (self.request, self.newly_out());
+        let (all_out, moving) = (self.out(), self.out_unless_standing_still());
+        // `count` gives the members that count against the limit, from those that are out.
+        let excess = |cause: String,
+                      limit: &Limit,
+                      list: &MemberList,
+                      count: &dyn Fn(&Ids<'a>) -> Ids<'a>| {
+            let full_with = |out| {
+                let excess = limit.excess(list, &count(out), &wanted)?;
+                let description = format!("{cause} has no room ({})", excess.limit);
+                Some(FullLimit { description, blockers: self.permits_of(|id| excess.counted.contains(id)) })
+            };
+            // Members that stand still give way to only one member at a time, so to none while another is at work.
+            let is_at_work = |it: &HeldPermit| !it.permit.state.stands_still() && !it.holder.is_by_hand();
+            let full = full_with(&all_out)?;
+            if full.blockers.iter().any(is_at_work) { Some(full) } else { full_with(&moving) }
         };
         let of_holder = |cause: String, holder: &'a Holder, list: &MemberList| {
             // What a person has told a later run of a fleet also goes for the runs of that fleet that have ended.
@@ -174,19 +183,20 @@ impl<'a, O: Outside> View<'a, O> {
                 holder.skipped.contains(id)
                     || holder.fleet == request.holder.fleet && request.holder.skipped.contains(id)
             };
-            let unavailable = holder.down.iter().map(String::as_str).chain(out.iter().copied());
-            let unavailable = unavailable.filter(|id| !is_skipped(id)).collect();
-            let mut limit = excess(cause, holder.limit.as_ref()?, list, &unavailable)?;
+            let count = |out: &Ids<'a>| {
+                let unavailable = holder.down.iter().map(String::as_str).chain(out.iter().copied());
+                unavailable.filter(|id| !is_skipped(id)).collect()
+            };
+            let mut limit = excess(cause, holder.limit.as_ref()?, list, &count)?;
             if !holder.down.is_empty() {
                 limit.description += &format!("; down: {}", some_of(holder.down.iter()));
-                limit.counts_down = true;
             }
             Some(limit)
         };
         let of_budgets = || {
             let mut budgets = self.budgets_of(&wanted).into_iter().filter(|budget| budget.error.is_none());
             budgets.find_map(|budget| {
-                excess(format!("budget {}", budget.name), &budget.limit, &budget.list, &out)
+                excess(format!("budget {}", budget.name), &budget.limit, &budget.list, &Ids::clone)
             })
         };
         let of_neighbours = || {
@@ -203,7 +213,6 @@ impl<'a, O: Outside> View<'a, O> {
                 Some(FullLimit {
                     description: format!("this run's own budget has no room ({limit})"),
                     blockers: self.permits_of(|id| self.own_list.contains(id)),
-                    counts_down: false,
                 })
             }
             // The asker takes a member with a hold to be out already, and has not counted it.
@@ -221,25 +230,11 @@ impl<'a, O: Outside> View<'a, O> {
             .filter(|it| self.request.need == Need::GoOn && it.permit.outage != Outage::Certain)
     }
 
-    /// The commands that would end a wait for these permits, the likeliest first.
-    fn fixes(&self, blockers: &[HeldPermit], needs_person: bool) -> Vec<String> {
-        // If another run is waiting for the member's permit, giving the member up lets both runs go on.
-        let is_awaited = |own: &&HeldPermit| {
-            let mut others = self.ledger.waiters.iter().filter(|(key, _)| **key != self.request.key);
-            needs_person && others.any(|(_, waiter)| waiter.blockers.contains_key(&own.resource()))
-        };
-        let give_up = self.resuming_in_service().filter(is_awaited).map(|own| own.member_command("skip"));
-        // A question that is already open comes before anything else that could be tried.
-        let ranked = |held: &HeldPermit| (held.permit.state != PermitState::Waiting, held.fix());
-        let of_blockers = BTreeSet::from_iter(blockers.iter().take(SMALL_FLEET).map(ranked));
-        let has_question = of_blockers.first().is_some_and(|(is_later, _)| !is_later);
-        let mut fixes = Vec::from_iter(give_up.filter(|_| !has_question));
-        for (_, fix) in of_blockers {
-            if !fixes.contains(&fix) {
-                fixes.push(fix);
-            }
-        }
-        fixes
+    /// That permit, if another run is waiting for it.
+    fn awaited_permit(&self) -> Option<&HeldPermit<'a>> {
+        let mut others = self.ledger.waiters.iter().filter(|(key, _)| **key != self.request.key);
+        let own = self.resuming_in_service()?;
+        others.any(|(_, waiter)| waiter.blockers.contains_key(&own.resource())).then_some(own)
     }
 
     async fn need_person(&self, blockers: &[HeldPermit<'_>]) -> bool {
@@ -259,7 +254,7 @@ impl<'a, O: Outside> View<'a, O> {
         waiter: &mut Waiter,
     ) -> Result<Verdict, String> {
         waiter.blockers = blockers.iter().map(|it| (it.resource(), it.permit.since)).collect();
-        let reason = self.reason(blockers, limit.map(|it| it.description.as_str()));
+        let mut reason = self.reason(blockers, limit.map(|it| it.description.as_str()));
         let cycle = find_cycle(self.request, waiter, self.ledger, self.outside).await?;
         if cycle == Some(Cycle::Deadlock) {
             return Ok(Verdict::Deadlock(format!(
@@ -267,10 +262,25 @@ impl<'a, O: Outside> View<'a, O> {
             )));
         }
         let needs_person = cycle.is_some() || self.need_person(blockers).await;
+        // A question that is already open comes before anything else that could be tried.
+        let (asking, others): (Vec<_>, Vec<_>) =
+            blockers.iter().take(SMALL_FLEET).partition(|it| it.permit.state == PermitState::Waiting);
+        let mut fixes = Vec::from_iter(BTreeSet::from_iter(asking.into_iter().map(HeldPermit::fix)));
+        if let Some(own) = self.awaited_permit().filter(|_| needs_person) {
+            let id = &own.permit.id;
+            reason += &format!(
+                ". Another run is waiting for {id}, so either bring one of those members back, or skip {id}, \
+                 which leaves it as it is"
+            );
+            fixes.push(own.member_command("skip"));
+        }
+        let mut of_others = BTreeSet::from_iter(others.into_iter().map(HeldPermit::fix));
+        of_others.retain(|fix| !fixes.contains(fix));
+        fixes.extend(of_others);
         Ok(Verdict::Wait(Obstacle {
             reason,
-            fixes: self.fixes(blockers, needs_person),
-            counts_down: limit.is_some_and(|it| it.counts_down),
+            fixes,
+            counts_down: !self.request.holder.down.is_empty(),
             needs_person,
             ..Obstacle::default()
         }))

@@ -158,8 +158,15 @@ impl Rollout {
                 for index in Vec::from_iter(answer.taken.iter().filter_map(|id| self.index_of(id))) {
                     self.health_check.poll_next_time(index);
                 }
-                // A standing budget may only have room for the members that it has found down.
-                for index in Vec::from_iter(answer.waiter.down.iter().filter_map(|id| self.index_of(id))) {
+                // A standing budget may only have room for the members that it has found down. But none of those has
+                // a better chance than a member whose permit the rollout has already.
+                let has_permit = |id: &String| {
+                    self.permits.held().values().any(|it| it.id == *id && it.state != PermitState::Left)
+                };
+                let is_preferred =
+                    |id: &&String| has_permit(id) || !answer.waiter.members.iter().any(has_permit);
+                let down = answer.waiter.down.iter().filter(is_preferred);
+                for index in Vec::from_iter(down.filter_map(|id| self.index_of(id))) {
                     self.queue.change(index, |member| member.flags.is_down_for_budget = true);
                 }
                 match answer.obstacle() {
@@ -280,11 +287,13 @@ impl Rollout {
         }
         // A rollback that has not queued a halted member will not touch it again.
         let is_passed_over = self.is_undoing() && member.flags.is_halted && member.rank.is_none();
-        let state = member.permit_state(self.permits.is_closed() || is_passed_over);
+
         // A rollback must not keep a permit that it has only for a release, since an heir may have the member too.
         let flags = member.status_flags();
         let is_released = member.flags.is_reclaimed && self.is_undoing() && !flags.releasing && !flags.busy;
         let is_left = (self.is_left(member) || is_released) && !is_take;
+        // Only a hold keeps a permit that was left, also while a rollback has yet to come to the member.
+        let state = member.permit_state(self.permits.is_closed() || is_passed_over || is_left);
         let state = if is_left { state.and(Some(PermitState::Left)) } else { state };
         let stands_still = state.as_ref().is_some_and(PermitState::stands_still);
         let outage = if stands_still { member.outage(spec) } else { Outage::Possible };
