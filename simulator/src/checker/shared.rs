@@ -67,6 +67,7 @@ impl Checker {
             let Line { r#type, member: Some(member), .. } = Line::full(entry) else { continue };
             if r#type == "member_started" {
                 self.check_freeze(run, core, &member, wall);
+                self.note_admission(run, &member, now);
             }
             match r#type.as_str() {
                 "member_started" | "member_rechecked" => _ = self.shared.admitted.insert((run, member), now),
@@ -74,6 +75,15 @@ impl Checker {
                     _ = self.shared.unfinished.remove(&(run, member))
                 }
                 _ => {}
+            }
+        }
+        // A change whose outcome is unknown counts as made, so its member was under way before any later budget.
+        for entry in entries.iter().filter(|entry| matches!(entry.event, Event::Step(_))) {
+            if let Line { r#type, member: Some(member), .. } = Line::full(entry)
+                && r#type == "step_unknown"
+                && let Some(admitted) = self.shared.admitted.get(&(run, member.clone()))
+            {
+                self.shared.unfinished.entry((run, member)).or_insert(*admitted);
             }
         }
         // Only a hold keeps a member out once its rollout has ended.

@@ -13,6 +13,8 @@ pub struct WaveRecord {
     /// The guards whose last poll had no data, each with the time of the first such poll in a row.
     blind_since: BTreeMap<String, Time>,
     has_guards: bool,
+    /// When each member was first admitted.
+    admitted: BTreeMap<String, Time>,
     /// The members whose steps have begun.
     started: BTreeSet<String>,
     /// When each member was last changed.
@@ -45,6 +47,10 @@ impl Checker {
         self.waves.entry(run).or_default().is_waived |= event == "guard_waived";
     }
 
+    pub(super) fn note_admission(&mut self, run: usize, member: &str, now: Time) {
+        self.waves.entry(run).or_default().admitted.entry(member.to_owned()).or_insert(now);
+    }
+
     pub fn forget_bad_release(&mut self) {
         self.waves.values_mut().for_each(|record| record.is_release_bad = false);
     }
@@ -59,14 +65,11 @@ impl Checker {
             return;
         }
         record.is_release_bad = world.monitoring.is_release_bad;
-        // The member was admitted when its first attempt was recorded, and a member under way is finished.
-        if info.is_later_attempt {
-            return;
-        }
-        let blind = record
-            .blind_since
-            .iter()
-            .find(|(_, since)| **since + IN_TRANSIT < info.intended && !record.is_waived);
+        // If a crash kept the first attempt from being sent, the member has been under way since it was admitted.
+        let admitted = record.admitted.get(member).filter(|_| info.is_later_attempt);
+        let began = admitted.copied().unwrap_or(info.intended);
+        let blind =
+            record.blind_since.iter().find(|(_, since)| **since + IN_TRANSIT < began && !record.is_waived);
         let first_wave =
             budget.first_wave(fleet.size.unwrap_or(world.inventory.len().max(world.cluster.len())));
         let is_second_wave =
@@ -75,9 +78,7 @@ impl Checker {
         let fault = match blind {
             Some((guard, _)) => format!("while guard {guard} had no data"),
             None if !is_second_wave || self.is_overruled => return,
-            None if baked.is_some_and(|baked| info.intended < baked) => {
-                "before the first wave had baked".into()
-            }
+            None if baked.is_some_and(|baked| began < baked) => "before the first wave had baked".into(),
             None if record.is_release_bad && record.has_guards && !record.is_waived => {
                 "after a bad release's first wave".into()
             }

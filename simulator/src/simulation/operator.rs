@@ -3,7 +3,7 @@
 use rollbook_engine::Workflow;
 use rollbook_workflows::kinds::contract::Convergence;
 
-use super::{RunNumber, Simulation};
+use super::{RunNumber, Simulation, process::RunSlot};
 use crate::{prelude::*, timings::BOOT};
 
 /// The signal that the command suggested by a wait would send, if it sends one.
@@ -27,6 +27,9 @@ pub fn suggested_fix(wait: &Wait) -> Option<Signal> {
         _ => return None,
     })
 }
+
+/// How often the operator answers one wait again while no time passes.
+const MOST_REPEATS: usize = 10;
 
 impl Simulation {
     /// Runs until `is_over` is true, and passes each new wait to `answer`. Returns false if that takes more than
@@ -94,6 +97,13 @@ impl Simulation {
             }
         }
         if let Some((wait, signal)) = status.waits.iter().find_map(|wait| Some((wait, answer(wait)?))) {
+            // Advice that a run refuses may only be out of date, so the run is given time to replace it.
+            let answer = (self.now(), wait.id.clone());
+            let RunSlot { last_answer, repeats, .. } = &mut self.slots[run];
+            *repeats = if last_answer.replace(answer.clone()) == Some(answer) { *repeats + 1 } else { 0 };
+            if *repeats > MOST_REPEATS {
+                return;
+            }
             let is_suggested = Some(&signal) == suggested_fix(wait).as_ref();
             self.signal(self.addressee(wait).filter(|_| is_suggested).unwrap_or(run), signal);
         }

@@ -27,6 +27,10 @@ pub struct RunSlot {
     pub process: Option<Process>,
     /// True if the log has grown since the operator last checked the run.
     pub is_unseen: bool,
+    /// When the operator last answered one of the run's waits, and that wait's id.
+    pub last_answer: Option<(Time, String)>,
+    /// How often in a row that same answer was given again.
+    pub repeats: usize,
 }
 
 pub struct Process {
@@ -51,7 +55,7 @@ pub struct OpenTask {
 
 impl RunSlot {
     pub fn new(core: Core<Run>) -> Self {
-        Self { core, process: None, is_unseen: true }
+        Self { core, process: None, is_unseen: true, last_answer: None, repeats: 0 }
     }
 
     pub fn task(&self, seq: u64) -> Option<&OpenTask> {
