@@ -97,12 +97,14 @@ fn two_runs_that_both_saw_an_outage_go_on_once_it_is_over() {
 
 /// A bed in which run `asking` has b's permit and a person's approval, and run `strict` waits for that permit.
 /// `strict` has left a drained and has seen c and d down, so b is the last member in service.
-fn waiting_for_each_other() -> Bed {
+/// `first` is a step that b takes before the approval.
+fn waiting_for_each_other(first: Option<&str>) -> (Bed, String) {
     let bed = Bed::new();
+    let last = [json!({"approve": "go?"}), json!({"run": "act tune"})];
     let asking = json!({
         "kind": "rolling-update",
         "members": ["b"],
-        "each": [{"approve": "go?"}, {"run": "act tune"}],
+        "each": Vec::from_iter(first.map(|text| json!({"run": text})).into_iter().chain(last)),
     });
     let strict = json!({
         "kind": "rolling-update",
@@ -120,14 +122,16 @@ fn waiting_for_each_other() -> Bed {
     bed.exits(3, "run strict.yaml --id strict").says("run asking has b out of service");
     bed.ok("approve asking");
 
-    bed.exits(3, "resume asking").says("the budget of run strict").says("rollbook skip asking --member b");
+    bed.exits(3, "resume asking").says("the budget of run strict");
     bed.saw("drain a");
-    bed
+    let status = bed.ok("status asking").stdout;
+    (bed, status)
 }
 
 #[test]
 fn an_approved_member_goes_on_once_the_run_that_waits_for_it_has_seen_the_others_recover() {
-    let bed = waiting_for_each_other();
+    let (bed, status) = waiting_for_each_other(Some("touch b.stopped"));
+    assert!(status.contains("bring one of those members back") && !status.contains("skip"), "{status}");
     let [asking, _strict] = ["asking", "strict"].map(|run| bed.spawn(&format!("resume {run} --wait")));
     ["c.down", "d.down"].iter().for_each(|file| bed.remove(file));
     asking.exits(0);
@@ -136,12 +140,52 @@ fn an_approved_member_goes_on_once_the_run_that_waits_for_it_has_seen_the_others
 
 #[test]
 fn an_approved_member_does_not_pass_the_budget_of_a_run_that_waits_for_it() {
-    let bed = waiting_for_each_other();
+    let (bed, status) = waiting_for_each_other(None);
+    assert!(status.contains("rollbook skip asking --member b"), "{status}");
     bed.ok("skip asking --member b");
     bed.exits(5, "resume asking");
     let _strict = bed.spawn("resume strict");
     bed.await_line("enable c");
     assert_eq!(bed.ledger().count("tune b"), 0);
+}
+
+#[test]
+fn a_childs_members_finish_one_at_a_time_under_a_later_budget_that_counts_their_parent() {
+    let bed = Bed::with("{kind: rolling-update, members: [x], each: [{use: child.yaml}]}");
+    let child = json!({
+        "kind": "rolling-update",
+        "members": ["y", "z"],
+        "budget": {"max_unavailable": 2},
+        "each": [{"approve": "go?"}, {"run": "act drain"}, {"run": "act enable"}],
+    });
+    bed.write("child.yaml", &child.to_string());
+    bed.write("all.yaml", "{kind: budget, members: [x, y, z], max_unavailable: 2}");
+    bed.exits(3, "run job.yaml --id parent");
+    bed.ok("submit all.yaml");
+    bed.ok("approve parent --all");
+    bed.ok("resume parent");
+    assert_eq!((bed.ledger().len(), bed.ledger().peak("drain", "enable")), (4, 1));
+}
+
+#[test]
+fn a_rollback_under_a_later_budget_starts_with_the_member_that_it_has_changed() {
+    let definition = json!({
+        "kind": "rolling-update",
+        "members": ["a", "b"],
+        "budget": {"max_unavailable": 2},
+        "each": [{"approve": "go?"}, {"run": "act patch", "undo": "act unpatch"}, {"approve": "keep?"}],
+    });
+    for changed in ["a", "b"] {
+        let bed = Bed::with(&definition.to_string());
+        bed.write("all.yaml", "{kind: budget, members: [a, b], max_unavailable: 1}");
+        bed.exits(3, "run job.yaml --id job");
+        bed.ok(&format!("approve job --member {changed}"));
+        bed.exits(3, "resume job");
+        bed.ok("submit all.yaml");
+        bed.ok("rollback job --yes");
+        bed.exits(1, "resume job");
+        bed.saw(&format!("patch {changed}, unpatch {changed}"));
+    }
 }
 
 #[test]

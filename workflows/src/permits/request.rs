@@ -184,7 +184,7 @@ pub struct Obstacle {
     /// True if it is only another request that is being served at this moment.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_brief: bool,
-    /// True if the asker has seen members down, which count for it and its neighbours until it sees them recover.
+    /// True if members that the asker has seen down may be what it, or a run that waits for it, lacks room for.
     #[serde(default, skip_serializing_if = "is_default")]
     pub counts_down: bool,
     /// True if `approve` ends it.

@@ -31,6 +31,8 @@ struct FullLimit<'a> {
     description: String,
     /// The permits that count against it.
     blockers: Vec<HeldPermit<'a>>,
+    /// True for a standing budget's limit, which does not count the members that rollouts have seen down.
+    is_standing: bool,
 }
 
 impl<'a, O: Outside> View<'a, O> {
@@ -163,20 +165,24 @@ impl<'a, O: Outside> View<'a, O> {
         let (request, wanted) = (self.request, self.newly_out());
         let (all_out, moving) = (self.out(), self.out_unless_standing_still());
         // `count` gives the members that count against the limit, from those that are out.
-        let excess = |cause: String,
-                      limit: &Limit,
-                      list: &MemberList,
-                      count: &dyn Fn(&Ids<'a>) -> Ids<'a>| {
-            let full_with = |out| {
-                let excess = limit.excess(list, &count(out), &wanted)?;
-                let description = format!("{cause} has no room ({})", excess.limit);
-                Some(FullLimit { description, blockers: self.permits_of(|id| excess.counted.contains(id)) })
+        let excess =
+            |cause: String, limit: &Limit, list: &MemberList, count: &dyn Fn(&Ids<'a>) -> Ids<'a>| {
+                let full_with = |out| {
+                    let excess = limit.excess(list, &count(out), &wanted)?;
+                    let description = format!("{cause} has no room ({})", excess.limit);
+                    let blockers = self.permits_of(|id| excess.counted.contains(id));
+                    Some(FullLimit { description, blockers, is_standing: false })
+                };
+                // Members that stand still give way to only one member at a time, so to none while another is at work.
+                // The permit of the asker's parent is at work only through the asker.
+                let is_at_work = |it: &HeldPermit| {
+                    !it.permit.state.stands_still()
+                        && !it.holder.is_by_hand()
+                        && self.how_out(it) != OutElsewhere::Shared
+                };
+                let full = full_with(&all_out)?;
+                if full.blockers.iter().any(is_at_work) { Some(full) } else { full_with(&moving) }
             };
-            // Members that stand still give way to only one member at a time, so to none while another is at work.
-            let is_at_work = |it: &HeldPermit| !it.permit.state.stands_still() && !it.holder.is_by_hand();
-            let full = full_with(&all_out)?;
-            if full.blockers.iter().any(is_at_work) { Some(full) } else { full_with(&moving) }
-        };
         let of_holder = |cause: String, holder: &'a Holder, list: &MemberList| {
             // What a person has told a later run of a fleet also goes for the runs of that fleet that have ended.
             let is_skipped = |id: &str| {
@@ -196,7 +202,9 @@ impl<'a, O: Outside> View<'a, O> {
         let of_budgets = || {
             let mut budgets = self.budgets_of(&wanted).into_iter().filter(|budget| budget.error.is_none());
             budgets.find_map(|budget| {
-                excess(format!("budget {}", budget.name), &budget.limit, &budget.list, &Ids::clone)
+                let full =
+                    excess(format!("budget {}", budget.name), &budget.limit, &budget.list, &Ids::clone)?;
+                Some(FullLimit { is_standing: true, ..full })
             })
         };
         let of_neighbours = || {
@@ -213,6 +221,7 @@ impl<'a, O: Outside> View<'a, O> {
                 Some(FullLimit {
                     description: format!("this run's own budget has no room ({limit})"),
                     blockers: self.permits_of(|id| self.own_list.contains(id)),
+                    is_standing: false,
                 })
             }
             // The asker takes a member with a hold to be out already, and has not counted it.
@@ -230,11 +239,10 @@ impl<'a, O: Outside> View<'a, O> {
             .filter(|it| self.request.need == Need::GoOn && it.permit.outage != Outage::Certain)
     }
 
-    /// That permit, if another run is waiting for it.
-    fn awaited_permit(&self) -> Option<&HeldPermit<'a>> {
+    /// True if another run is waiting for this permit.
+    fn is_awaited(&self, held: &HeldPermit) -> bool {
         let mut others = self.ledger.waiters.iter().filter(|(key, _)| **key != self.request.key);
-        let own = self.resuming_in_service()?;
-        others.any(|(_, waiter)| waiter.blockers.contains_key(&own.resource())).then_some(own)
+        others.any(|(_, waiter)| waiter.blockers.contains_key(&held.resource()))
     }
 
     async fn need_person(&self, blockers: &[HeldPermit<'_>]) -> bool {
@@ -266,24 +274,23 @@ impl<'a, O: Outside> View<'a, O> {
         let (asking, others): (Vec<_>, Vec<_>) =
             blockers.iter().take(SMALL_FLEET).partition(|it| it.permit.state == PermitState::Waiting);
         let mut fixes = Vec::from_iter(BTreeSet::from_iter(asking.into_iter().map(HeldPermit::fix)));
-        if let Some(own) = self.awaited_permit().filter(|_| needs_person) {
+        if let Some(own) = self.resuming_in_service().filter(|own| needs_person && self.is_awaited(own)) {
             let id = &own.permit.id;
-            reason += &format!(
-                ". Another run is waiting for {id}, so either bring one of those members back, or skip {id}, \
-                 which leaves it as it is"
-            );
-            fixes.push(own.member_command("skip"));
+            reason += &format!(". Another run is waiting for {id}, so bring one of those members back");
+            // A skip would leave a member that has been disrupted half done, and no budget would count it.
+            if own.permit.outage == Outage::NotBegun {
+                reason += &format!(", or skip {id}, which has not been taken down yet");
+                fixes.push(own.member_command("skip"));
+            }
         }
         let mut of_others = BTreeSet::from_iter(others.into_iter().map(HeldPermit::fix));
         of_others.retain(|fix| !fixes.contains(fix));
         fixes.extend(of_others);
-        Ok(Verdict::Wait(Obstacle {
-            reason,
-            fixes,
-            counts_down: !self.request.holder.down.is_empty(),
-            needs_person,
-            ..Obstacle::default()
-        }))
+        let keeps_another_waiting =
+            || self.permits.iter().any(|it| it.key == self.request.key && self.is_awaited(it));
+        let counts_down = !self.request.holder.down.is_empty()
+            && (limit.is_some_and(|it| !it.is_standing) || keeps_another_waiting());
+        Ok(Verdict::Wait(Obstacle { reason, fixes, counts_down, needs_person, ..Obstacle::default() }))
     }
 
     /// The run of a waiter that competes with the asker, goes before it, and might be served now.

@@ -95,8 +95,8 @@ pub struct MemberFlags {
     pub elsewhere: Option<OutElsewhere>,
     /// A person lets the member be taken although too many are down.
     pub is_accepted: bool,
-    /// A standing budget has found the member down.
-    pub is_down_for_budget: bool,
+    /// Another member was refused its permit, and this one has a better chance, as when a budget has found it down.
+    pub is_likelier_granted: bool,
     /// The member has passed its gate, and has not been polled since.
     pub is_unconfirmed: bool,
     /// The member has waited for a person, and starts no step until the budget has been checked again.
@@ -294,7 +294,7 @@ impl MemberState {
     /// Notes that the member is healthy.
     pub fn recover(&mut self) {
         self.down = None;
-        self.flags = MemberFlags { is_accepted: false, is_down_for_budget: false, ..self.flags };
+        self.flags = MemberFlags { is_accepted: false, is_likelier_granted: false, ..self.flags };
         // Of a member on which no step has run, only a poll had said that it was left down.
         self.flags.was_left_down &= self.graph.is_some();
     }
@@ -362,11 +362,11 @@ impl MemberState {
 
     /// True if the member is taken before any that is in service, because it keeps the budget from those.
     pub fn goes_first(&self) -> bool {
-        let MemberFlags { is_accepted, is_down_for_budget, elsewhere, .. } = self.flags;
+        let MemberFlags { is_accepted, is_likelier_granted, elsewhere, .. } = self.flags;
         let is_held_out =
             self.flags.was_left_down && self.graph.as_ref().is_some_and(|it| it.has_certain_hold());
         elsewhere != Some(OutElsewhere::Busy)
-            && (is_accepted || is_down_for_budget || is_held_out || elsewhere == Some(OutElsewhere::Left))
+            && (is_accepted || is_likelier_granted || is_held_out || elsewhere == Some(OutElsewhere::Left))
     }
 
     pub fn is_seen_down(&self) -> bool {

@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use super::{MemberEvent, Rollout, RolloutSpec, Strategy, budget::Counting, member::MemberState};
 use crate::{
     permits::{
-        ChangeState, Holder, Limit, MemberList, Need, OutElsewhere, Outage, PermitEvent, PermitState, Want,
+        Answer, ChangeState, Holder, Limit, MemberList, Need, OutElsewhere, Outage, PermitEvent, PermitState,
+        Want,
     },
     prelude::*,
     steps::{cluster_of, node_name},
@@ -77,19 +78,17 @@ impl Rollout {
     }
 
     /// A member that the ended run has left out, and whose holds a person now wants released.
-    /// One that an heir waits for goes first, since the others may be waiting for that heir.
+    /// One that an heir waits for goes first, since the others may be waiting for that heir. One that another run is
+    /// working on goes last, since that run may be waiting for the others.
     pub(super) fn to_reclaim(&self) -> Option<&MemberState> {
         if !self.queue.status_flags().releasing {
             return None;
         }
         let is_due = |member: &&MemberState| self.is_left(member) && member.status_flags().releasing;
-        let indices = self
-            .permits
-            .awaited()
-            .iter()
-            .filter_map(|id| self.index_of(id))
-            .chain(self.queue.flag_counts.live());
-        indices.map(|index| &self.queue[index]).find(is_due)
+        let awaited = self.permits.awaited().iter().filter_map(|id| self.index_of(id));
+        let due = || self.queue.flag_counts.live().map(|index| &self.queue[index]).filter(is_due);
+        let free = || due().find(|member| member.flags.elsewhere != Some(OutElsewhere::Busy));
+        awaited.map(|index| &self.queue[index]).find(is_due).or_else(free).or_else(|| due().next())
     }
 
     /// True if another run may have inherited the member, so that nothing is done to it without asking.
@@ -158,17 +157,7 @@ impl Rollout {
                 for index in Vec::from_iter(answer.taken.iter().filter_map(|id| self.index_of(id))) {
                     self.health_check.poll_next_time(index);
                 }
-                // A standing budget may only have room for the members that it has found down. But none of those has
-                // a better chance than a member whose permit the rollout has already.
-                let has_permit = |id: &String| {
-                    self.permits.held().values().any(|it| it.id == *id && it.state != PermitState::Left)
-                };
-                let is_preferred =
-                    |id: &&String| has_permit(id) || !answer.waiter.members.iter().any(has_permit);
-                let down = answer.waiter.down.iter().filter(is_preferred);
-                for index in Vec::from_iter(down.filter_map(|id| self.index_of(id))) {
-                    self.queue.change(index, |member| member.flags.is_down_for_budget = true);
-                }
+                self.reorder_after(answer);
                 match answer.obstacle() {
                     Some(obstacle) if obstacle.freeze.is_some() => self.health_check.forget(),
                     // The answer has put another member first, for which the rollout may not have to wait.
@@ -195,6 +184,31 @@ impl Rollout {
             | PermitEvent::Returned { .. } => {}
         }
         Ok(())
+    }
+
+    /// Puts first the members that have a better chance of a permit than the one that was refused.
+    fn reorder_after(&mut self, answer: &Answer) {
+        let asked = answer.waiter.members.first().and_then(|id| self.index_of(id));
+        let (Some(asked), Some(_)) = (asked, answer.obstacle()) else { return };
+        let held = self.permits.held().iter().filter(|(_, permit)| permit.state != PermitState::Left);
+        let outages: BTreeMap<usize, Outage> =
+            held.filter_map(|(id, permit)| Some((self.queue.find(id).ok()?, permit.outage))).collect();
+        let own = outages.get(&asked);
+        // A standing budget may only have room for the members that it has found down.
+        let down = answer.waiter.down.iter().filter_map(|id| self.index_of(id));
+        let mut better = Vec::from_iter(down.filter(|index| outages.get(index) >= own));
+        // Of the members that have their permits, one that is more certainly out of service does not give way.
+        let is_further_out = |(index, outage): &(&usize, &Outage)| {
+            own.is_some_and(|own| *outage > own) && self.queue[**index].rank.is_some()
+        };
+        if let Some((&index, _)) = outages.iter().find(is_further_out) {
+            better.retain(|other| *other != asked);
+            better.push(index);
+            self.queue.change(asked, |member| member.flags.is_likelier_granted = false);
+        }
+        for index in better {
+            self.queue.change(index, |member| member.flags.is_likelier_granted = true);
+        }
     }
 
     /// Marks the members that others have out, and unmarks those that they have given back.

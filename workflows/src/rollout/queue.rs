@@ -363,7 +363,7 @@ impl MemberQueue {
             std::cmp::Reverse((
                 member.inherited.is_some(),
                 member.outage(spec),
-                member.flags.is_down_for_budget,
+                member.flags.is_likelier_granted,
             ))
         })
     }
