@@ -168,24 +168,38 @@ fn a_childs_members_finish_one_at_a_time_under_a_later_budget_that_counts_their_
 }
 
 #[test]
-fn a_rollback_under_a_later_budget_starts_with_the_member_that_it_has_changed() {
+fn a_rollback_starts_with_the_drained_member_when_a_later_budget_refuses_the_others() {
     let definition = json!({
         "kind": "rolling-update",
-        "members": ["a", "b"],
-        "budget": {"max_unavailable": 2},
-        "each": [{"approve": "go?"}, {"run": "act patch", "undo": "act unpatch"}, {"approve": "keep?"}],
+        "members": ["c", "b", "a"],
+        "budget": {"max_unavailable": 3},
+        "each": [
+            {"run": "act patch", "undo": "act unpatch"},
+            {"approve": "go?"},
+            {"run": "act drain", "release": "act enable"},
+            {"approve": "keep?"},
+        ],
     });
-    for changed in ["a", "b"] {
-        let bed = Bed::with(&definition.to_string());
-        bed.write("all.yaml", "{kind: budget, members: [a, b], max_unavailable: 1}");
-        bed.exits(3, "run job.yaml --id job");
-        bed.ok(&format!("approve job --member {changed}"));
-        bed.exits(3, "resume job");
-        bed.ok("submit all.yaml");
-        bed.ok("rollback job --yes");
-        bed.exits(1, "resume job");
-        bed.saw(&format!("patch {changed}, unpatch {changed}"));
-    }
+    let budget = json!({
+        "kind": "budget",
+        "members": ["a", "b", "c", "d", "e"],
+        "max_unavailable": 4,
+        "health": {"run": "test ! -e $MEMBER_ID.down", "timeout": "1s", "interval": "100ms"},
+        "allow": {"run": "false"},
+    });
+    let bed = Bed::with(&definition.to_string());
+    bed.write("all.yaml", &budget.to_string());
+    bed.exits(3, "run job.yaml --id job");
+    bed.ok("approve job --member c");
+    bed.exits(3, "resume job");
+    ["a.down", "b.down"].iter().for_each(|file| bed.touch(file));
+    bed.ok("submit all.yaml");
+    bed.ok("approve job --member a");
+    let run = bed.spawn("resume job --wait");
+    run.await_words("refuses a");
+    bed.ok("rollback job --yes");
+    bed.await_line("unpatch c");
+    assert_eq!(bed.ledger().members("unpatch"), "c");
 }
 
 #[test]

@@ -193,18 +193,23 @@ impl Rollout {
         let held = self.permits.held().iter().filter(|(_, permit)| permit.state != PermitState::Left);
         let outages: BTreeMap<usize, Outage> =
             held.filter_map(|(id, permit)| Some((self.queue.find(id).ok()?, permit.outage))).collect();
-        let own = outages.get(&asked);
+        let is_takeable = |index: usize| {
+            self.queue[index].rank.is_some() && self.queue[index].flags.elsewhere != Some(OutElsewhere::Busy)
+        };
+        // Among members that have their permits, the one that is most certainly out of service gives way to none.
+        let furthest =
+            outages.iter().filter(|(index, _)| is_takeable(**index)).max_by_key(|(_, outage)| **outage);
+        let is_behind =
+            |index: &usize| outages.get(index).zip(furthest).is_some_and(|(own, (_, most))| own < most);
         // A standing budget may only have room for the members that it has found down.
         let down = answer.waiter.down.iter().filter_map(|id| self.index_of(id));
-        let mut better = Vec::from_iter(down.filter(|index| outages.get(index) >= own));
-        // Of the members that have their permits, one that is more certainly out of service does not give way.
-        let is_further_out = |(index, outage): &(&usize, &Outage)| {
-            own.is_some_and(|own| *outage > own) && self.queue[**index].rank.is_some()
-        };
-        if let Some((&index, _)) = outages.iter().find(is_further_out) {
-            better.retain(|other| *other != asked);
-            better.push(index);
-            self.queue.change(asked, |member| member.flags.is_likelier_granted = false);
+        let mut better =
+            Vec::from_iter(down.filter(|it| !is_behind(it) && outages.get(it) >= outages.get(&asked)));
+        if is_behind(&asked) {
+            better.extend(furthest.map(|(index, _)| *index));
+            for index in outages.keys().copied().filter(is_behind) {
+                self.queue.change(index, |member| member.flags.is_likelier_granted = false);
+            }
         }
         for index in better {
             self.queue.change(index, |member| member.flags.is_likelier_granted = true);
