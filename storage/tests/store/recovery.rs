@@ -186,7 +186,9 @@ async fn a_torn_tail_is_saved_apart_and_writing_goes_on() {
         let (dir, first_frame) = two_frames().await;
         drop_index(dir.path());
         edit(&segment(dir.path(), 1), |log| log.truncate(first_frame + kept));
-        let tail = fs::read(segment(dir.path(), 1)).unwrap().split_off(first_frame);
+        let mut tail = fs::read(segment(dir.path(), 1)).unwrap().split_off(first_frame);
+        // A checksum may end in a full stop, which cannot be told from the log's padding.
+        while tail.pop_if(|byte| *byte == b'.').is_some() {}
 
         let store = open(dir.path()).await;
         store.append(&store.acquire(&id("r")).await.unwrap(), commit(1, &["again"])).await.unwrap();
