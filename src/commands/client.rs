@@ -23,8 +23,8 @@ pub enum Client {
 pub struct Followed {
     pub id: RunId,
     pub role: Role,
-    /// True if the run has just been created, so that all its events are shown.
-    pub is_new: bool,
+    /// Through a server: the sequence number after which its events are shown. Without one, they are shown from now on.
+    pub after: Option<u64>,
 }
 
 /// The state of a run when this process stopped following it.
@@ -96,6 +96,14 @@ impl Client {
         match self {
             Self::Store(service) => Ok(service.find(run).await?.id),
             Self::Server(remote) => Ok(RunId(remote.status(run, None).await?.id)),
+        }
+    }
+
+    /// A server acts on a request at once, so a client that is to show all that follows must first note the last event.
+    pub async fn last_event_on_server(&self, run: &str) -> Result<Option<u64>, Error> {
+        match self {
+            Self::Store(_) => Ok(None),
+            Self::Server(remote) => Ok(Some(remote.status(run, None).await?.seq)),
         }
     }
 
@@ -192,7 +200,7 @@ async fn watch(
     conduct: Conduct,
     progress: &Progress,
 ) -> Result<LastSeen, Error> {
-    let Followed { id: RunId(id), role, is_new } = followed;
+    let Followed { id: RunId(id), role, after } = followed;
     let (mut is_finished, mut in_step) = (false, None);
     let mut show = |ProgressUpdate { news, outlook, .. }: ProgressUpdate| {
         progress.print_news(&id, news);
@@ -207,7 +215,7 @@ async fn watch(
         if is_over { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
     let remark = |text: &str| progress.remark(text);
-    let watching = remote.watch(&id, is_new.then_some(1), &remark, &mut show);
+    let watching = remote.watch(&id, after, &remark, &mut show);
     if conduct.leave.run_until_cancelled(watching).await.transpose()?.is_none() {
         progress.remark(&format!("Run {id} continues on the server. To stop it: rollbook cancel {id}"));
     }

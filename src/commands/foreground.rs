@@ -178,39 +178,40 @@ impl Invocation {
             let break_freeze = freeze.break_freeze;
             let order =
                 Order { reason: why.reason.clone(), folder: dir.clone(), break_freeze, ..Order::default() };
+            let after = if detach { None } else { client.last_event_on_server(run).await? };
             let Receipt { id, kind, finished, .. } = client.control(run, Action::Resume, order).await?;
             let is_for_a_server = kind == Scheduled::KIND && !finished && !detach;
             if is_for_a_server {
                 note(format!("Run {id} is a schedule, and goes on while a server runs."));
             }
-            Ok::<_, Error>((!is_for_a_server).then_some(id))
+            Ok::<_, Error>((!is_for_a_server).then_some(Followed { id, role: Role::Driver, after }))
         };
-        let (mut ids, mut exit) = (Vec::new(), Exit::Success);
+        let (mut runs, mut exit) = (Vec::new(), Exit::Success);
         match run {
-            Some(run) => ids.extend(resume(&run).await?),
+            Some(run) => runs.extend(resume(&run).await?),
             None => {
                 for RunId(run) in client.resumable().await? {
                     match resume(&run).await {
-                        Ok(id) => ids.extend(id),
+                        Ok(followed) => runs.extend(followed),
                         Err(error) => exit = exit.worst(terminal::report(error)),
                     }
                 }
             }
         }
         if detach {
+            let ids = Vec::from_iter(runs.iter().map(|followed| &followed.id));
             self.printer.print(&ids, || ids.iter().map(|id| format!("{id}\n")).collect())?;
             return Ok(exit);
         }
-        if all && ids.is_empty() && exit == Exit::Success {
+        if all && runs.is_empty() && exit == Exit::Success {
             note("No run is waiting to be resumed.");
         }
-        let runs = ids.into_iter().map(|id| Followed { id, role: Role::Driver, is_new: false }).collect();
         Ok(exit.worst(self.follow(runs, stay.wait, all, interrupts).await?))
     }
 
     pub(super) async fn wait(&self, run: &str, stay: bool) -> Result<Exit, Error> {
         let followed =
-            Followed { id: self.client().await?.find(run).await?, role: Role::Follower, is_new: false };
+            Followed { id: self.client().await?.find(run).await?, role: Role::Follower, after: None };
         self.follow(vec![followed], stay, false, Interrupts::new()?).await
     }
 
@@ -300,7 +301,7 @@ impl From<Submitted> for Followed {
             None if outcome == Outcome::Handed => Role::UntilConverged,
             None => Role::Driver,
         };
-        Self { id, role, is_new: outcome == Outcome::Created }
+        Self { id, role, after: (outcome == Outcome::Created).then_some(1) }
     }
 }
 

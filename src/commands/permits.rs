@@ -118,8 +118,11 @@ impl Invocation {
                 Conduct::default(),
                 Progress::new(std::slice::from_ref(&id), Display { stay: false, is_silent: false }, None),
             );
-            let followed =
-                Followed { id: id.clone(), role: session.map_or(Role::Driver, Role::Creator), is_new: true };
+            let followed = Followed {
+                id: id.clone(),
+                role: session.map_or(Role::Driver, Role::Creator),
+                after: Some(1),
+            };
             let mut following = std::pin::pin!(client.follow(followed, conduct.clone(), &progress));
             tokio::select! {
                 last_seen = &mut following => drop(last_seen?),

@@ -100,6 +100,18 @@ fn a_run_is_started_answered_and_rolled_back_alike() {
 }
 
 #[test]
+fn resume_shows_what_the_server_did_before_the_client_began_to_follow() {
+    let bed = Bed::with(GATED);
+    let server = bed.serve("");
+    bed.set_env("ROLLBOOK_SERVER", &server.url);
+    bed.set_env("ROLLBOOK_TOKEN", &server.token);
+    bed.exits(3, "run job.yaml --id r");
+    bed.ok("pause r");
+    bed.ok("approve r");
+    bed.ok("resume r").says("no longer paused");
+}
+
+#[test]
 fn a_run_is_rejected_or_cancelled_alike() {
     both_ways(
         || Bed::with(&format!("on_failure: fail\n{GATED}")),
