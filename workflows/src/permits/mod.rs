@@ -10,6 +10,7 @@
 //! | `holder.rs` | the state machine that registers, asks, takes and gives back |
 //! | `ask.rs`, `view.rs` | one request, and the part of the ledger that bears on it |
 //! | `verdict.rs` | what stands in a request's way |
+//! | `room.rs` | whether the limits that bind a request have room for it |
 //! | `standing.rs`, `checks.rs` | the lists and the checks of standing budgets |
 //! | `queue.rs` | who goes first, and which waits would never end |
 //!
@@ -35,6 +36,7 @@ mod limit;
 mod outside;
 mod queue;
 mod request;
+mod room;
 mod standing;
 mod verdict;
 mod view;

@@ -13,27 +13,14 @@
 //! A member that is out already passes 4 to 7: the asker shares its permit, or inherits a hold that is certainly in force.
 
 use super::{
-    Change, Holder, Limit, MemberList, Need, Obstacle, OutElsewhere, Outside, PermitRequest, PermitState,
-    Verdict, budget_notes,
+    Change, Need, Obstacle, OutElsewhere, Outside, PermitRequest, PermitState, Verdict, budget_notes,
     checks::{Checked, Checks},
     ledger::{HeldPermit, Outage, Version, Waiter, version_key},
     queue::{Cycle, find_cycle},
+    room::FullLimit,
     view::View,
 };
 use crate::{limits::SMALL_FLEET, prelude::*, run::parse};
-
-/// Members, by their ids in their scope.
-type Ids<'a> = BTreeSet<&'a str>;
-
-/// A limit that has no room for the members that are asked for.
-struct FullLimit<'a> {
-    /// Whose limit it is and what it allows, in words.
-    description: String,
-    /// The permits that count against it.
-    blockers: Vec<HeldPermit<'a>>,
-    /// True for a standing budget's limit, which does not count the members that rollouts have seen down.
-    is_standing: bool,
-}
 
 impl<'a, O: Outside> View<'a, O> {
     /// Decides the request, and fills in the asker's place in the queue.
@@ -160,85 +147,6 @@ impl<'a, O: Outside> View<'a, O> {
         Ok(None)
     }
 
-    /// The first limit that the members which are out leave no room in.
-    fn limit_in_the_way(&self) -> Option<FullLimit<'a>> {
-        let (request, wanted) = (self.request, self.newly_out());
-        let (all_out, moving) = (self.out(), self.out_unless_standing_still());
-        // `count` gives the members that count against the limit, from those that are out.
-        let excess =
-            |cause: String, limit: &Limit, list: &MemberList, count: &dyn Fn(&Ids<'a>) -> Ids<'a>| {
-                let full_with = |out| {
-                    let excess = limit.excess(list, &count(out), &wanted)?;
-                    let description = format!("{cause} has no room ({})", excess.limit);
-                    let blockers = self.permits_of(|id| excess.counted.contains(id));
-                    Some(FullLimit { description, blockers, is_standing: false })
-                };
-                // Members that stand still give way to only one member at a time, so to none while another is at work.
-                // The permit of the asker's parent is at work only through the asker.
-                let is_at_work = |it: &HeldPermit| {
-                    !it.permit.state.stands_still()
-                        && !it.holder.is_by_hand()
-                        && self.how_out(it) != OutElsewhere::Shared
-                };
-                let full = full_with(&all_out)?;
-                if full.blockers.iter().any(is_at_work) { Some(full) } else { full_with(&moving) }
-            };
-        let of_holder = |cause: String, holder: &'a Holder, list: &MemberList| {
-            // What a person has told a later run of a fleet also goes for the runs of that fleet that have ended.
-            let is_skipped = |id: &str| {
-                holder.skipped.contains(id)
-                    || holder.fleet == request.holder.fleet && request.holder.skipped.contains(id)
-            };
-            let count = |out: &Ids<'a>| {
-                let unavailable = holder.down.iter().map(String::as_str).chain(out.iter().copied());
-                unavailable.filter(|id| !is_skipped(id)).collect()
-            };
-            let mut limit = excess(cause, holder.limit.as_ref()?, list, &count)?;
-            if !holder.down.is_empty() {
-                limit.description += &format!("; down: {}", some_of(holder.down.iter()));
-            }
-            Some(limit)
-        };
-        let of_budgets = || {
-            let mut budgets = self.budgets_of(&wanted).into_iter().filter(|budget| budget.error.is_none());
-            budgets.find_map(|budget| {
-                let full =
-                    excess(format!("budget {}", budget.name), &budget.limit, &budget.list, &Ids::clone)?;
-                Some(FullLimit { is_standing: true, ..full })
-            })
-        };
-        let of_neighbours = || {
-            // A member that has waited for a person may still be serving, and a neighbour may have begun meanwhile.
-            let takes_down = request.need == Need::Take || self.resuming_in_service().is_some();
-            let binds = |key: &str| takes_down && self.permits.iter().any(|it| it.key == key);
-            let mut binding = self.neighbours.iter().filter(|(key, _)| binds(key));
-            binding.find_map(|(_, (holder, list))| {
-                of_holder(format!("the budget of run {}", holder.run), holder, list)
-            })
-        };
-        let own = || match &request.lacks_room {
-            Some(limit) if request.seen.as_ref().is_some_and(|seen| seen.out == self.seen.out) => {
-                Some(FullLimit {
-                    description: format!("this run's own budget has no room ({limit})"),
-                    blockers: self.permits_of(|id| self.own_list.contains(id)),
-                    is_standing: false,
-                })
-            }
-            // The asker takes a member with a hold to be out already, and has not counted it.
-            _ if wanted.iter().any(|id| self.seen.out.contains_key(*id)) => {
-                of_holder("this run's own budget".into(), &request.holder, &self.own_list)
-            }
-            _ => None,
-        };
-        of_budgets().or_else(of_neighbours).or_else(own)
-    }
-
-    /// The permit of the member that is to go on after a wait for a person, if it may still be in service.
-    fn resuming_in_service(&self) -> Option<&HeldPermit<'a>> {
-        self.asked_permit()
-            .filter(|it| self.request.need == Need::GoOn && it.permit.outage != Outage::Certain)
-    }
-
     /// True if another run is waiting for this permit.
     fn is_awaited(&self, held: &HeldPermit) -> bool {
         let mut others = self.ledger.waiters.iter().filter(|(key, _)| **key != self.request.key);
@@ -270,22 +178,16 @@ impl<'a, O: Outside> View<'a, O> {
             )));
         }
         let needs_person = cycle.is_some() || self.need_person(blockers).await;
-        // A question that is already open comes before anything else that could be tried.
-        let (asking, others): (Vec<_>, Vec<_>) =
-            blockers.iter().take(SMALL_FLEET).partition(|it| it.permit.state == PermitState::Waiting);
-        let mut fixes = Vec::from_iter(BTreeSet::from_iter(asking.into_iter().map(HeldPermit::fix)));
-        if let Some(own) = self.resuming_in_service().filter(|own| needs_person && self.is_awaited(own)) {
-            let id = &own.permit.id;
+        let awaited = self.resuming_in_service().filter(|own| needs_person && self.is_awaited(own));
+        // A skip would leave a member that has been disrupted half done, and no budget would count it.
+        let skippable = awaited.filter(|own| own.permit.outage == Outage::NotBegun);
+        if let Some(id) = awaited.map(|own| &own.permit.id) {
             reason += &format!(". Another run is waiting for {id}, so bring one of those members back");
-            // A skip would leave a member that has been disrupted half done, and no budget would count it.
-            if own.permit.outage == Outage::NotBegun {
-                reason += &format!(", or skip {id}, which has not been taken down yet");
-                fixes.push(own.member_command("skip"));
-            }
         }
-        let mut of_others = BTreeSet::from_iter(others.into_iter().map(HeldPermit::fix));
-        of_others.retain(|fix| !fixes.contains(fix));
-        fixes.extend(of_others);
+        if let Some(id) = skippable.map(|own| &own.permit.id) {
+            reason += &format!(", or skip {id}, which has not been taken down yet");
+        }
+        let fixes = ways_out(blockers, skippable);
         let keeps_another_waiting =
             || self.permits.iter().any(|it| it.key == self.request.key && self.is_awaited(it));
         let counts_down = !self.request.holder.down.is_empty()
@@ -351,4 +253,17 @@ impl<'a, O: Outside> View<'a, O> {
             self.others_on_wanted().filter(is_left).map(|it| (it.holder.run.clone(), it.member.into()));
         Verdict::Granted { versions, inherited: inherited.collect() }
     }
+}
+
+/// The commands that could end a wait for `blockers`, in the order in which a person should try them.
+fn ways_out(blockers: &[HeldPermit], skippable: Option<&HeldPermit>) -> Vec<String> {
+    // A question that is already open comes before anything else that could be tried.
+    let (asking, others): (Vec<_>, Vec<_>) =
+        blockers.iter().take(SMALL_FLEET).partition(|it| it.permit.state == PermitState::Waiting);
+    let mut fixes = Vec::from_iter(BTreeSet::from_iter(asking.into_iter().map(HeldPermit::fix)));
+    fixes.extend(skippable.map(|own| own.member_command("skip")));
+    let mut of_others = BTreeSet::from_iter(others.into_iter().map(HeldPermit::fix));
+    of_others.retain(|fix| !fixes.contains(fix));
+    fixes.extend(of_others);
+    fixes
 }
