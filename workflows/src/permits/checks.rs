@@ -11,6 +11,7 @@ use super::{
 use crate::{
     limits::{FRESH_FOR, SMALL_FLEET},
     prelude::*,
+    run::flag,
 };
 
 /// A permit that is taken by hand this soon after a budget's last grant does not have all its members polled.
@@ -198,9 +199,7 @@ impl<'a, O: Outside> View<'a, O> {
             }
         }
         let run = &self.ledger.budgets[name].run;
-        let confirm = |id: &&String| {
-            format!("rollbook skip {run} --member {}", shlex::try_quote(id).unwrap_or_default())
-        };
+        let confirm = |id: &&String| format!("rollbook skip {run}{}", flag("member", id));
         let obstacle = Obstacle {
             reason,
             detail: down.first().map(|id| health.down[*id].clone()),

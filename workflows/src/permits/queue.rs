@@ -1,6 +1,6 @@
 //! The queue for permits: who goes first, whether a wait needs a person, and whether it would ever end.
 
-use std::{borrow::Cow, time::Duration};
+use std::time::Duration;
 
 use rollbook_engine::internal::Waiter as LockWaiter;
 
@@ -8,7 +8,10 @@ use super::{
     Ledger, Outside, PermitCache, PermitRequest, PermitState, all_permits_resource,
     ledger::{HeldPermit, Waiter},
 };
-use crate::{prelude::*, run::moment};
+use crate::{
+    prelude::*,
+    run::{flag, moment, shell_word},
+};
 
 /// How long a holder may go without a process, as in a restart, before only a person can move it on.
 const HOLDER_GRACE: Duration = Duration::from_secs(15);
@@ -55,17 +58,17 @@ impl HeldPermit<'_> {
 
     /// The command that does `verb` to the member in its holder's run.
     pub(super) fn member_command(&self, verb: &str) -> String {
-        format!("rollbook {verb} {} --member {}", self.holder.run, quoted(self.member))
+        format!("rollbook {verb} {}{}", self.holder.run, flag("member", self.member))
     }
 
     /// The command that leads to the permit being given back.
     pub fn fix(&self) -> String {
-        let (run, scope, member) = (&self.holder.run, &self.holder.scope, quoted(self.member));
+        let (run, scope, member) = (&self.holder.run, &self.holder.scope, shell_word(self.member));
         match (&self.permit.state, &self.holder.fleet) {
             (PermitState::Left | PermitState::Stranded, _) => self.member_command("release"),
             (PermitState::Failed, _) => self.member_command("retry"),
             (_, None) if scope.is_empty() => format!("rollbook permit release {member}"),
-            (_, None) => format!("rollbook permit release {member} --scope {}", quoted(scope)),
+            (_, None) => format!("rollbook permit release {member}{}", flag("scope", scope)),
             _ => format!("rollbook status {run}"),
         }
     }
@@ -82,10 +85,6 @@ impl HeldPermit<'_> {
         let undriven = cache.lasted(format!("undriven {}", self.holder.run), !run.is_driven, outside);
         undriven > HOLDER_GRACE || run.state == State::Waiting || run.state == State::Paused && !is_working
     }
-}
-
-fn quoted(text: &str) -> Cow<'_, str> {
-    shlex::try_quote(text).unwrap_or(text.into())
 }
 
 /// One who waits for any of some locks and permits, and keeps others meanwhile.

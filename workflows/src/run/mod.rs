@@ -65,7 +65,7 @@ pub use self::{
     fleet::LockMemo,
     history::{Line, Weight},
     plan::{Plan, PlannedStep, outline, plan},
-    report::some_of,
+    report::{shell_word, some_of},
     scope::Context,
     signal::{Signal, SignalTarget},
     status::{

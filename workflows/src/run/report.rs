@@ -243,10 +243,14 @@ pub fn wait_id(since: Stamp) -> String {
     format!("w{}", since.seq)
 }
 
+/// A value as one word for a shell.
+pub fn shell_word(value: &str) -> Cow<'_, str> {
+    shlex::try_quote(value).unwrap_or(Cow::Borrowed(value))
+}
+
 /// An option with its value, after a space, that can be pasted into a shell.
 pub fn flag(name: &str, value: &str) -> String {
-    let quoted = shlex::try_quote(value).unwrap_or(Cow::Borrowed(value));
-    format!(" --{name}{}{quoted}", if value.starts_with('-') { '=' } else { ' ' })
+    format!(" --{name}{}{}", if value.starts_with('-') { '=' } else { ' ' }, shell_word(value))
 }
 
 /// How many names a sentence has room for.
