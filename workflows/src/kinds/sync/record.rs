@@ -78,6 +78,11 @@ pub enum EntryState {
 }
 
 impl EntryState {
+    /// True if a create has been sent, and the target has not listed its entry.
+    pub fn awaits_listing(&self) -> bool {
+        matches!(self, Self::Adding { .. } | Self::Failed { .. })
+    }
+
     /// When the entry's removal began, if the brake counts it.
     pub fn counted(&self) -> Option<Time> {
         match *self {

@@ -11,9 +11,7 @@ impl Inspect for SyncMachine {
         if self.changes.in_flight.is_empty() {
             let states = || self.owned.values().map(|owned| &owned.state);
             let done = states().filter(|it| **it == EntryState::Listed).count();
-            let adding =
-                states().filter(|it| matches!(it, EntryState::Adding { .. } | EntryState::Failed { .. }));
-            return KindSummary::of(done, done + adding.count());
+            return KindSummary::of(done, done + states().filter(|it| it.awaits_listing()).count());
         }
         let total = self.view.as_ref().map_or(0, |view| view.outstanding.len());
         let left = self.changes.pending.len() + self.changes.in_flight.len();
@@ -24,10 +22,8 @@ impl Inspect for SyncMachine {
         self.report_waits(report);
         let (Some(view), Detail::All) = (&self.view, report.detail) else { return };
         let owned = self.owned.values().filter(|owned| !matches!(owned.state, EntryState::Removed { .. }));
-        let state_of = |state: &EntryState| match state {
-            EntryState::Adding { .. } | EntryState::Failed { .. } => State::Pending,
-            _ => State::Succeeded,
-        };
+        let state_of =
+            |state: &EntryState| if state.awaits_listing() { State::Pending } else { State::Succeeded };
         let mut members = BTreeMap::from_iter(owned.map(|it| (&it.member, (state_of(&it.state), None))));
         members.extend(view.outstanding.iter().map(|id| (id, (State::Pending, None))));
         members.extend(view.withdrawn.iter().map(|id| (id, (State::Paused, Some("withdrawn")))));
