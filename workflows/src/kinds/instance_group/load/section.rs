@@ -69,7 +69,7 @@ impl<'a> Section<'a> {
 
     pub fn missing(&self) -> Problem {
         let fix = self.defaults.explain_absence(&self.path);
-        let usual = "add it, or give the ConfigMap that has its default with `--with`";
+        let usual = "add it, or give it a default in the ConfigMap `instance-manager`, which the command line takes with `--with`";
         self.problem("is missing").suggest(fix.unwrap_or_else(|| usual.to_owned()))
     }
 
