@@ -170,7 +170,9 @@ impl ChangeRecord {
             && line.member.is_some()
             && line.step.as_deref() == Some(PREPARE)
         {
-            position = self.positions.get(&(line.member.clone(), None));
+            // A member that is prepared and still pending has not been started on.
+            let is_reached = |position: &&usize| self.members[**position].state != State::Pending;
+            position = self.positions.get(&(line.member.clone(), None)).filter(is_reached);
             self.prepared.extend(position);
         }
         match position {

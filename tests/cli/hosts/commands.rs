@@ -86,6 +86,15 @@ fn a_report_ends_a_tolerated_failure_when_it_happened() {
 }
 
 #[test]
+fn a_report_gives_no_start_to_a_member_that_was_only_prepared() {
+    let bed =
+        Bed::with("kind: rolling-update\nmembers: [a, b]\nprepare: [{run: 'true'}]\neach: [{run: 'false'}]");
+    bed.exits(3, "run job.yaml");
+    let members = &bed.json("report job")["members"];
+    assert!(members[0]["started"].is_string() && members[1]["started"].is_null(), "{members}");
+}
+
+#[test]
 fn a_report_has_the_commands_of_conditions_and_gates() {
     let bed = Bed::with(
         "kind: rolling-update\nmembers: [a]\nonly_if: {run: echo due}\neach: [{run: 'true'}]\nhealth: {run: echo well}",
