@@ -15,6 +15,8 @@ tests![
     an_unknown_host_key_is_refused,
     a_change_is_collected_after_a_lost_connection_and_a_read_is_repeated,
     a_step_waits_for_a_host_that_has_answered_before,
+    the_first_step_on_a_host_waits_for_a_jump_host_once_another_host_has_answered,
+    a_link_that_drops_just_before_a_script_is_sent_leaves_it_to_a_new_attempt,
     all_commands_for_a_host_share_one_connection,
     a_timeout_is_unknown_and_ends_the_script,
     a_stop_ends_the_script,
@@ -144,6 +146,44 @@ async fn a_step_waits_for_a_host_that_has_answered_before() {
         fs::write(sshd.bed.path("ssh_config"), config).unwrap();
     };
     assert_eq!(tokio::join!(sshd.change("echo once >> ran"), mend).0, done(""));
+    assert_eq!(sshd.bed.read("ran"), "once\n");
+}
+
+async fn the_first_step_on_a_host_waits_for_a_jump_host_once_another_host_has_answered() {
+    let (sshd, (_socket, closed)) = (Sshd::start(Bed::new()), closed_port());
+    let config = sshd.bed.read("ssh_config");
+    let jump = format!("ProxyCommand sh -c 'ssh -F none -p {closed} -W %h:%p 127.0.0.1; echo >> tried'");
+    let cut_link = || fs::write(sshd.bed.path("ssh_config"), format!("{jump}\n{config}")).unwrap();
+    let mend_link = || fs::write(sshd.bed.path("ssh_config"), &config).unwrap();
+    cut_link();
+    assert_failed(&sshd.change("true").await, "the jump host is out of reach: connect to host 127.0.0.1");
+
+    mend_link();
+    assert_eq!(sshd.change("true").await, done(""));
+    cut_link();
+    fs::remove_file(sshd.bed.path("tried")).unwrap();
+    let mend_later = async {
+        sshd.bed.line("tried").await;
+        mend_link();
+    };
+    let on_another_host = sshd.bed.change(ssh("web-2", sshd.server.port, "echo once >> ran"));
+    assert_eq!(tokio::join!(on_another_host, mend_later).0, done(""));
+    assert_eq!(sshd.bed.read("ran"), "once\n");
+}
+
+async fn a_link_that_drops_just_before_a_script_is_sent_leaves_it_to_a_new_attempt() {
+    let sshd = Sshd::start(Bed::new());
+    // A change has two sessions: one makes its folder, and the next starts its script.
+    let login = sshd.bed.read("login");
+    let drop_every_second =
+        "if rm flip 2>/dev/null; then echo Connection closed >&2; exit 255; fi; touch flip; exec";
+    fs::write(sshd.bed.path("login"), login.replace("exec", drop_every_second)).unwrap();
+    for _ in 0..4 {
+        assert_eq!(sshd.change("echo once >> ran").await, Outcome::NotStarted);
+    }
+    assert_failed(&sshd.change("echo once >> ran").await, "Connection closed");
+    fs::write(sshd.bed.path("login"), login).unwrap();
+    assert_eq!(sshd.change("echo once >> ran").await, done(""));
     assert_eq!(sshd.bed.read("ran"), "once\n");
 }
 

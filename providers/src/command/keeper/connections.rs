@@ -185,10 +185,8 @@ impl Connections {
         let mut shell = Shell { input, output, markers: session.markers(), marker };
         if let Err(banner) = tokio::time::timeout_at(deadline, shell.next_marker()).await.map_err(too_slow)? {
             let said = banner + "\n" + &said.await.unwrap_or_default();
-            return Err(format!(
-                "ssh: {}",
-                ssh::failure_cause(said.lines()).unwrap_or("the connection was closed")
-            ));
+            let cause = ssh::failure_cause(&said, &route.login.host);
+            return Err(format!("ssh: {}", cause.as_deref().unwrap_or("the connection was closed")));
         }
         guard.disarm();
         let (arguments, last_used) = (route.arguments(&shared)?, Instant::now().into());

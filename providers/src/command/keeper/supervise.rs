@@ -359,16 +359,16 @@ impl Running<'_, '_> {
 
     /// The result for this exit status. The caller prefers a remote script's own status, if there is one.
     fn exited(&self, status: ExitStatus) -> End {
-        if !self.is_remote() {
+        let Input::Ssh(session) = &self.job.input else {
             let signal = || End::failed(format!("ended by signal {}", status.signal().unwrap_or_default()));
             return status.code().map_or_else(signal, End::exited);
-        }
+        };
         let Output { stdout, stderr } = self.pipes.output();
         if self.released {
             return self.disconnected("the ssh session ended before the script reported its exit status");
         }
-        let cause = ssh::failure_cause(stdout.lines().chain(stderr.lines()))
-            .map_or_else(|| status.to_string(), str::to_owned);
+        let cause = ssh::failure_cause(&format!("{stdout}\n{stderr}"), &session.route.login.host)
+            .unwrap_or_else(|| status.to_string());
         self.disconnected(format!("ssh: {cause}"))
     }
 

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::task::TaskTracker;
 
 use super::{
-    Route, Session, SessionKind,
+    JUMP_HOST_DOWN, Route, Session, SessionKind,
     programs::{self, Script},
 };
 use crate::{
@@ -60,6 +60,8 @@ pub struct HostFolders {
     removals: TaskTracker,
     /// The hosts that have answered this process.
     reached: Mutex<HashSet<Login>>,
+    /// How many times in a row each host has gone out of reach between the making of a folder and the script's start.
+    false_starts: Mutex<HashMap<Login, usize>>,
 }
 
 fn route(remote: &Remote, context: Context) -> Result<Route, String> {
@@ -72,6 +74,10 @@ fn route(remote: &Remote, context: Context) -> Result<Route, String> {
 
 fn with_time_to_end(timeout: Period) -> Period {
     Period::millis(timeout.as_millis().saturating_add(TIME_TO_END.as_millis() as u64))
+}
+
+fn is_out_of_reach(cause: &str) -> bool {
+    OUT_OF_REACH.iter().any(|words| cause.contains(words))
 }
 
 /// True if the report says for certain what has become of a change.
@@ -143,9 +149,7 @@ impl Commands {
             };
             failures += 1;
             let next = Instant::now() + RECONNECT.pause(failures).into();
-            let may_pass = OUT_OF_REACH.iter().any(|words| cause.contains(words))
-                && purpose != Purpose::Check
-                && lock(&self.host_folders.reached).contains(&route.login);
+            let may_pass = is_out_of_reach(cause) && purpose != Purpose::Check && self.had_link(route, cause);
             if !may_pass || next > deadline {
                 return report;
             }
@@ -153,6 +157,12 @@ impl Commands {
                 return End::NotStarted.into();
             }
         }
+    }
+
+    /// True if what is out of reach has answered before. Any host's answer speaks for a jump host.
+    fn had_link(&self, route: &Route, cause: &str) -> bool {
+        let reached = lock(&self.host_folders.reached);
+        reached.contains(&route.login) || cause.contains(JUMP_HOST_DOWN) && !reached.is_empty()
     }
 
     /// An error is the result of a change that has not started.
@@ -207,8 +217,26 @@ impl Commands {
         Ok(self.follow(ticket, route, report, context).await)
     }
 
+    /// True if the link dropped just before the script was to be sent, and the host deserves another try.
+    ///
+    /// The keeper has recorded that result under the ticket, so only a new attempt, with a new ticket, may start the script.
+    fn is_false_start(&self, route: &Route, start: &Report) -> bool {
+        let mut false_starts = lock(&self.host_folders.false_starts);
+        let before = false_starts.remove(&route.login).unwrap_or(0);
+        let has_dropped =
+            matches!(&start.end, End::Disconnected { cause, was_sent: false } if is_out_of_reach(cause));
+        let tries_again = has_dropped && before + 1 < TRIES;
+        if tries_again {
+            false_starts.insert(route.login.clone(), before + 1);
+        }
+        tries_again
+    }
+
     /// Asks the host about a change until it has said how that ended, unless `first` says so already.
     async fn follow(&self, ticket: &str, route: &Route, first: Report, context: Context<'_>) -> Report {
+        if self.is_false_start(route, &first) {
+            return End::NotStarted.into();
+        }
         if is_certain(&first) {
             return first;
         }

@@ -122,18 +122,25 @@ fn validate_name<'a>(what: &str, name: &'a str) -> Result<&'a str, String> {
     Err(format!("`{name}` is no ssh {what}: use letters, digits and `._-:@%+`, with no `-` first"))
 }
 
-/// Picks the line of a failed ssh client's output that gives the cause.
-pub fn failure_cause<'a>(lines: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+/// What [`failure_cause`] starts with if it is not the host that is out of reach, but a jump host on the way there.
+const JUMP_HOST_DOWN: &str = "the jump host is out of reach";
+
+/// Picks the line that gives the cause from the output of an ssh client that has failed to reach `host`.
+pub fn failure_cause(output: &str, host: &str) -> Option<String> {
+    /// The client's name for the other end of a jump host or a `ProxyCommand`.
+    const PROXY_CLOSED: &str = "Connection closed by UNKNOWN";
     /// Lines that the client prints around the real cause when a jump host or a `ProxyCommand` fails.
-    const NOISE: [&str; 4] = [
-        "Warning:",
-        "stdio forwarding failed",
-        "kex_exchange_identification:",
-        "Connection closed by UNKNOWN",
-    ];
-    let lines = lines.map(|line| line.trim().trim_start_matches("ssh: ")).filter(|line| !line.is_empty());
+    const NOISE: [&str; 4] =
+        ["Warning:", "stdio forwarding failed", "kex_exchange_identification:", PROXY_CLOSED];
+    let lines =
+        output.lines().map(|line| line.trim().trim_start_matches("ssh: ")).filter(|line| !line.is_empty());
     // `max_by_key` returns the last of equal items, so this is the last line that is not noise.
-    lines.max_by_key(|line| !NOISE.iter().any(|words| line.starts_with(words)))
+    let line = lines.max_by_key(|line| !NOISE.iter().any(|words| line.starts_with(words)))?;
+    // A jump host that cannot reach the host says "connect failed" instead.
+    let unreached = line.strip_prefix("connect to host ").and_then(|rest| rest.split(' ').next());
+    let is_jump_host = output.contains(PROXY_CLOSED)
+        && unreached.is_some_and(|name| !host.rsplit('@').take(1).any(|own| own.eq_ignore_ascii_case(name)));
+    Some(if is_jump_host { format!("{JUMP_HOST_DOWN}: {line}") } else { line.to_owned() })
 }
 
 #[cfg(test)]
