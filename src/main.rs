@@ -6,6 +6,7 @@
 mod cli;
 mod commands;
 mod error;
+mod generated_token;
 mod limits;
 mod operations;
 mod prelude;

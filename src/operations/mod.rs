@@ -21,7 +21,8 @@ mod runbooks;
 mod submit;
 mod watch;
 
-use location::{Opened, Variables, default_folder};
+pub use location::default_folder;
+use location::{Opened, Variables};
 use rollbook_engine::runtime;
 use rollbook_providers::{Connection, Host, HostExecutor, KubeError, has_ended, host_name};
 use rollbook_storage::internal::export;
@@ -69,13 +70,6 @@ pub fn user() -> String {
         .or_else(|| uzers::get_current_username()?.into_string().ok())
         .unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
     format!("{user}@{}", host_name())
-}
-
-/// The file in which a server keeps the token that it generates when it is given none.
-pub fn token_file(store: Option<&Path>) -> Result<PathBuf, Error> {
-    let folder = store.filter(|store| !store.to_string_lossy().contains("://"));
-    let folder = folder.map_or_else(default_folder, |folder| Ok(folder.to_owned()))?;
-    Ok(std::path::absolute(folder)?.join("token"))
 }
 
 /// The query for the runs with this name, newest first.

@@ -1,6 +1,11 @@
 //! Sends requests to a rollbook server, and turns its responses into results.
 
-use std::{fmt::Display, net::IpAddr, path::Path, time::Duration};
+use std::{
+    fmt::Display,
+    net::{IpAddr, SocketAddr},
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use reqwest::{
     Certificate, Method, RequestBuilder, Response, Url,
@@ -13,8 +18,9 @@ use tokio_rustls::rustls::crypto::ring;
 use super::Connection;
 use crate::{
     error::Error,
+    generated_token,
     limits::{BODY_BYTES, CONNECT_TIMEOUT, SERVER_TIMEOUT},
-    operations::{self, Problem},
+    operations::Problem,
     terminal::sanitize,
 };
 
@@ -22,6 +28,24 @@ pub struct HttpClient {
     http: reqwest::Client,
     base: Url,
     authorization: HeaderValue,
+    /// Set if no token was given, and the generated one is used.
+    own_server: Option<OwnServer>,
+}
+
+/// The server on this machine that should have generated the token.
+struct OwnServer {
+    token_file: PathBuf,
+    address: SocketAddr,
+}
+
+impl OwnServer {
+    fn at(url: &Url, store: Option<&Path>) -> Option<Self> {
+        let token_file = generated_token::file(store).ok()?;
+        // `localhost` stands for two addresses, and the server may have only one of them.
+        let addresses = url.socket_addrs(|| None).ok()?;
+        let served = addresses.iter().find(|address| generated_token::is_served_at(&token_file, **address));
+        Some(Self { address: *served.or(addresses.first())?, token_file })
+    }
 }
 
 fn is_loopback(url: &Url) -> bool {
@@ -29,15 +53,13 @@ fn is_loopback(url: &Url) -> bool {
     host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
-fn token(connection: &Connection, own: Option<&Path>) -> Result<String, Error> {
-    let variable = std::env::var("ROLLBOOK_TOKEN").ok().filter(|token| !token.is_empty());
-    match (&connection.token_file, variable) {
-        (Some(file), _) => std::fs::read_to_string(file)
-            .map_err(|cause| Error::Usage(format!("cannot read the token in {}: {cause}", file.display()))),
-        (None, variable) => variable.or_else(|| std::fs::read_to_string(own?).ok()).ok_or_else(|| {
-            Error::Usage("the server needs a token; set ROLLBOOK_TOKEN, or give --token-file".into())
-        }),
-    }
+/// The token that the user has given, if any.
+fn given_token(connection: &Connection) -> Result<Option<String>, Error> {
+    let Some(file) = &connection.token_file else {
+        return Ok(std::env::var("ROLLBOOK_TOKEN").ok().filter(|token| !token.is_empty()));
+    };
+    let cannot_read = |cause| Error::Usage(format!("cannot read the token in {}: {cause}", file.display()));
+    std::fs::read_to_string(file).map(Some).map_err(cannot_read)
 }
 
 fn certificates(file: &Path) -> Result<Vec<Certificate>, Error> {
@@ -63,12 +85,16 @@ impl HttpClient {
                 "--server takes a URL such as http://127.0.0.1:7655, with no user or password".into(),
             )
         })?;
-        let own = if is_loopback(&base) { operations::token_file(store).ok() } else { None };
-        let mut authorization = HeaderValue::try_from(format!(
-            "Bearer {}",
-            token(connection, own.as_deref())?.trim_start_matches('\u{feff}').trim()
-        ))
-        .map_err(|_| Error::Usage("the token must be one line of text".into()))?;
+        let given = given_token(connection)?;
+        let own_server =
+            if given.is_none() && is_loopback(&base) { OwnServer::at(&base, store) } else { None };
+        let token =
+            given.or_else(|| std::fs::read_to_string(&own_server.as_ref()?.token_file).ok()).ok_or_else(
+                || Error::Usage("the server needs a token; set ROLLBOOK_TOKEN, or give --token-file".into()),
+            )?;
+        let mut authorization =
+            HeaderValue::try_from(format!("Bearer {}", token.trim_start_matches('\u{feff}').trim()))
+                .map_err(|_| Error::Usage("the token must be one line of text".into()))?;
         authorization.set_sensitive(true);
 
         // This fails only if a crypto provider is installed already.
@@ -87,6 +113,9 @@ impl HttpClient {
         if is_loopback(&base) {
             builder = builder.no_proxy();
         }
+        if let Some(own) = &own_server {
+            builder = builder.resolve("localhost", own.address);
+        }
         builder = match &connection.ca_cert {
             Some(file) => builder.tls_certs_only(certificates(file)?),
             None if base.scheme() == "http" => builder.tls_certs_only([]),
@@ -95,7 +124,7 @@ impl HttpClient {
         let http = builder
             .build()
             .map_err(|error| Error::Server(format!("cannot set up TLS: {}", root_cause(&error))))?;
-        Ok(Self { http, base, authorization })
+        Ok(Self { http, base, authorization, own_server })
     }
 
     pub(super) fn request(
@@ -151,6 +180,15 @@ impl HttpClient {
 
     /// Sends the request. A status other than success becomes an error.
     pub(super) async fn send(&self, request: RequestBuilder, caveat: &str) -> Result<Response, Error> {
+        if let Some(OwnServer { token_file, address }) = &self.own_server
+            && !generated_token::is_served_at(token_file, *address)
+        {
+            return Err(self.failed(format_args!(
+                "cannot be reached with the token in {}, because no server with that token listens there; start it \
+                 with `rollbook serve`, or give another server's token with --token-file",
+                token_file.display()
+            )));
+        }
         let response = request.send().await.map_err(|error| self.request_error(&error, caveat))?;
         let status = response.status();
         if status.is_success() {

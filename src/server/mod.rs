@@ -22,6 +22,7 @@ mod tls;
 mod tokens;
 
 use std::{
+    fs::File,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
@@ -48,6 +49,7 @@ use self::{
 };
 use crate::{
     error::Error,
+    generated_token,
     limits::{PARALLEL_LOADS, SHUTDOWN_GRACE, STOP_GRACE},
     operations::{Observer, Problem, Runbooks, Service},
 };
@@ -122,6 +124,8 @@ struct App {
 pub struct Server {
     app: Arc<App>,
     listener: Listener,
+    /// Tells the commands on this machine that they may send the generated token to the listener's address.
+    announcement: Option<File>,
     origins: OriginCheck,
     url: String,
     reloader: Reloader,
@@ -139,6 +143,8 @@ impl Server {
         let tls = tls.map(|(certificate, key)| tls::acceptor(certificate, key)).transpose()?;
         let scheme = if tls.is_some() { "https" } else { "http" };
         let listener = Listener::open(&settings, tls, reloader.tokens.subscribe()).await?;
+        let announce = |token_file| generated_token::announce(token_file, listener.address);
+        let announcement = reloader.generated_token_file().map(announce).transpose()?;
         let stop = CancellationToken::new();
         let metrics = Arc::new(Metrics::default());
         let observers: Vec<Arc<dyn Observer>> = vec![Arc::new(RunLogger), metrics.clone()];
@@ -154,6 +160,7 @@ impl Server {
         Ok(Self {
             app: Arc::new(app),
             listener,
+            announcement,
             origins,
             url,
             reloader,
@@ -177,7 +184,7 @@ impl Server {
     /// Steps' requests that are in flight then get a grace period, which a second signal cuts short. After
     /// that the server drops its runs as a crash would, which is safe and quick, and ends their leases.
     pub async fn run(self, mut stop_signal: impl AsyncFnMut()) -> Result<(), Error> {
-        let Self { app, listener, origins, url, mut reloader, retain, controller, stop } = self;
+        let Self { app, listener, announcement, origins, url, mut reloader, retain, controller, stop } = self;
         tracing::info!(url, token_file = reloader.generated_token_file().and_then(Path::to_str), "listening");
         let serving = tokio::spawn(listener.serve(router(app.clone(), origins), stop.clone()));
         let result = tokio::select! {
@@ -196,6 +203,7 @@ impl Server {
                 () = tokio::time::sleep(SHUTDOWN_GRACE) => tracing::warn!("some requests are still unanswered"),
             }
         }
+        drop(announcement);
         stop.cancel();
         app.service.close().await;
         drop(tokio::time::timeout(STOP_GRACE, serving).await);

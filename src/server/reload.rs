@@ -6,10 +6,7 @@ use tokio::{
 };
 
 use super::{Settings, tokens::Tokens};
-use crate::{
-    operations::{self, Runbooks},
-    prelude::*,
-};
+use crate::{generated_token, operations::Runbooks, prelude::*};
 
 /// The last good version of something that is read again. A request keeps to the version that it began with.
 pub type Current<T> = watch::Receiver<Arc<T>>;
@@ -45,7 +42,7 @@ impl Reloader {
     pub async fn new(settings: &Settings, store: Option<&Path>) -> Result<Self, Error> {
         let token_file = match &settings.tokens {
             Some(file) => TokenFile::Given(file.clone()),
-            None => TokenFile::Generated(operations::token_file(store)?),
+            None => TokenFile::Generated(generated_token::file(store)?),
         };
         let reloader = Self {
             hangups: signal(SignalKind::hangup())?,

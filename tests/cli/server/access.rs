@@ -107,6 +107,26 @@ fn the_generated_token_is_private_and_outlasts_a_restart() {
 }
 
 #[test]
+fn the_generated_token_goes_only_to_an_address_on_which_its_server_listens() {
+    let bed = Bed::new();
+    let mut server = bed.serve("");
+    bed.exits(0, &server.remote("list"));
+    bed.exits(0, &server.remote("list").replace("127.0.0.1", "localhost"));
+
+    let is_not_contacted = |address: &str| {
+        let stranger = std::net::TcpListener::bind(address).unwrap();
+        stranger.set_nonblocking(true).unwrap();
+        bed.exits(4, &format!("list --server http://{}", stranger.local_addr().unwrap()))
+            .says("--token-file");
+        assert_eq!(stranger.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+    };
+    is_not_contacted("127.0.0.1:0");
+    // Another program takes the port of a server that has died.
+    server.kill();
+    is_not_contacted(server.url.trim_start_matches("http://"));
+}
+
+#[test]
 fn a_definition_cannot_have_the_server_read_a_file() {
     let bed = Bed::new();
     bed.write("private.csv", "id\nhunter2");

@@ -1,0 +1,52 @@
+//! Where a server keeps the token that it generates, and the addresses to which a command may send that token.
+//!
+//! Any user of a machine can listen on a loopback port, and a tunnel leads from one to another machine. So a server
+//! locks a file named after its address for as long as it listens, and the token only goes to an address with such a lock.
+
+use std::{
+    fs::{DirBuilder, File, TryLockError},
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use crate::{error::Error, operations::default_folder};
+
+/// The file in which a server keeps the token that it generates when it is given none.
+pub fn file(store: Option<&Path>) -> Result<PathBuf, Error> {
+    let folder = store.filter(|store| !store.to_string_lossy().contains("://"));
+    let folder = folder.map_or_else(default_folder, |folder| Ok(folder.to_owned()))?;
+    Ok(std::path::absolute(folder)?.join("token"))
+}
+
+fn lock_folder(token_file: &Path) -> PathBuf {
+    token_file.with_file_name("listening")
+}
+
+/// Says that the token's server listens on `address`, until the returned file is closed.
+pub fn announce(token_file: &Path, address: SocketAddr) -> Result<File, Error> {
+    let folder = lock_folder(token_file);
+    let path = folder.join(address.to_string());
+    let lock = || -> io::Result<File> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        let file = File::create(&path)?;
+        // The lock is shared, because servers in different containers can have the same address.
+        file.lock_shared().map(|()| file)
+    };
+    lock().map_err(|cause| Error::Server(format!("cannot lock {}: {cause}", path.display())))
+}
+
+/// True if the token's server listens on this loopback address now, or on all addresses at its port.
+pub fn is_served_at(token_file: &Path, address: SocketAddr) -> bool {
+    // Clients look in turn, so that none takes another's look for a server's lock.
+    let folder = lock_folder(token_file);
+    let Ok(_turn) = File::open(&folder).and_then(|turn| turn.lock().map(|()| turn)) else { return false };
+    let is_locked = |address: SocketAddr| {
+        File::open(folder.join(address.to_string()))
+            .is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+    };
+    is_locked(address)
+        || address.is_ipv4() && is_locked((Ipv4Addr::UNSPECIFIED, address.port()).into())
+        || is_locked((Ipv6Addr::UNSPECIFIED, address.port()).into())
+}
