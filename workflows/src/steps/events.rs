@@ -208,7 +208,9 @@ impl Describe for JobEvent {
                 format!("failed: {error}; trying again at {}", moment(at))
             }
             Self::Unknown { cause, .. } => format!("has an unknown outcome: {cause}"),
-            Self::Missed {} => "had not begun when the rollbook process stopped".into(),
+            Self::Missed {} => {
+                "had not begun when its connection dropped or the rollbook process stopped".into()
+            }
             Self::Delayed { .. } => return Description::Routine("backing off"),
             Self::Due {} => return Description::Routine("due again"),
             Self::Checking {} => return Description::Routine("running its `only_if`"),

@@ -159,7 +159,7 @@ impl Commands {
         }
     }
 
-    /// True if what is out of reach has answered before. Any host's answer speaks for a jump host.
+    /// True if the host has answered before. Only ssh knows which hosts share a jump host, so for that any host's answer will do.
     fn had_link(&self, route: &Route, cause: &str) -> bool {
         let reached = lock(&self.host_folders.reached);
         reached.contains(&route.login) || cause.contains(JUMP_HOST_DOWN) && !reached.is_empty()
