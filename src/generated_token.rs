@@ -4,7 +4,7 @@
 //! locks a file named after its address for as long as it listens, and the token only goes to an address with such a lock.
 
 use std::{
-    fs::{DirBuilder, File, TryLockError},
+    fs::{DirBuilder, File, OpenOptions, TryLockError},
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     os::unix::fs::DirBuilderExt,
@@ -24,13 +24,18 @@ fn lock_folder(token_file: &Path) -> PathBuf {
     token_file.with_file_name("listening")
 }
 
+/// Over NFS, a shared lock needs a file that is open for reading, and an exclusive lock one that is open for writing.
+fn lockable() -> OpenOptions {
+    File::options().read(true).write(true).clone()
+}
+
 /// Says that the token's server listens on `address`, until the returned file is closed.
 pub fn announce(token_file: &Path, address: SocketAddr) -> Result<File, Error> {
     let folder = lock_folder(token_file);
     let path = folder.join(address.to_string());
     let lock = || -> io::Result<File> {
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let file = File::create(&path)?;
+        let file = lockable().create(true).open(&path)?;
         // The lock is shared, because servers in different containers can have the same address.
         file.lock_shared().map(|()| file)
     };
@@ -43,7 +48,8 @@ pub fn is_served_at(token_file: &Path, address: SocketAddr) -> bool {
     let folder = lock_folder(token_file);
     let Ok(_turn) = File::open(&folder).and_then(|turn| turn.lock().map(|()| turn)) else { return false };
     let is_locked = |address: SocketAddr| {
-        File::open(folder.join(address.to_string()))
+        lockable()
+            .open(folder.join(address.to_string()))
             .is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
     };
     is_locked(address)
