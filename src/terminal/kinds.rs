@@ -5,11 +5,13 @@
 use super::{columns, lines, sanitize, section};
 use rollbook_workflows::kinds::{
     KindPlans, KindStatuses,
+    budget::StandingBudgetStatus,
     group::{GroupStatus, PlannedGroup},
     instance_group::{InstanceGroupPlan, InstanceGroupStatus},
     node_group::{NodeGroupPlan, NodeGroupStatus},
     sync::SyncPlan,
 };
+use rollbook_workflows::run::some_of;
 
 /// True if the progress of this kind of run is counted in steps.
 pub fn counts_steps(kind: &str) -> bool {
@@ -17,10 +19,13 @@ pub fn counts_steps(kind: &str) -> bool {
 }
 
 /// The sections for `status`. A group's instances are among the run's members.
-pub fn status(KindStatuses { groups: _, schedule, node_groups, instance_groups }: &KindStatuses) -> String {
+pub fn status(
+    KindStatuses { groups: _, schedule, standing_budget, node_groups, instance_groups }: &KindStatuses,
+) -> String {
     let times =
         schedule.iter().map(|it| format!("starts {} at `{}`, in {}", it.starts, it.cron, it.time_zone));
     let mut text = section("Schedule", lines(times));
+    text.extend(standing_budget.iter().map(budget));
     text.extend(node_groups.iter().map(node_group).chain(instance_groups.iter().map(instance_group)));
     text
 }
@@ -48,7 +53,7 @@ pub fn left_over(KindStatuses { groups, .. }: &KindStatuses) -> String {
 
 /// The sections that a foreground command prints when it exits.
 pub fn outcome(
-    KindStatuses { groups: _, schedule: _, node_groups: _, instance_groups }: &KindStatuses,
+    KindStatuses { groups: _, schedule: _, standing_budget: _, node_groups: _, instance_groups }: &KindStatuses,
 ) -> String {
     section("Left out", lines(instance_groups.iter().flat_map(|group| &group.left_out)))
 }
@@ -80,8 +85,25 @@ fn properties<const N: usize>(rows: [(&str, Option<String>); N]) -> String {
     columns("  ", rows.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?])))
 }
 
+/// The names with commas between them, if there are any.
+fn listed(names: &[String]) -> Option<String> {
+    Some(names.join(", ")).filter(|text| !text.is_empty())
+}
+
+fn budget(budget: &StandingBudgetStatus) -> String {
+    let max_per = Vec::from_iter(budget.max_per.iter().map(|(field, count)| format!("{field}: {count}")));
+    let members = budget.members.as_ref().map(|ids| some_of(ids.iter()));
+    let rows = [
+        ("members", Some(members.unwrap_or_else(|| "listed when a permit is asked for".into()))),
+        ("max_unavailable", budget.max_unavailable.clone()),
+        ("min_available", budget.min_available.clone()),
+        ("max_per", listed(&max_per)),
+        ("checks", Some(listed(&budget.checks).unwrap_or_else(|| "none, so it counts only permits".into()))),
+    ];
+    section(&format!("Standing budget {}", sanitize(&budget.name)), properties(rows))
+}
+
 fn node_group(group: &NodeGroupStatus) -> String {
-    let listed = |names: &[String]| Some(names.join(", ")).filter(|text| !text.is_empty());
     let bounds = group.min.zip(group.max).map(|(min, max)| format!("from {min} to {max}"));
     let machines =
         bounds.map(|bounds| group.instances.map_or(bounds.clone(), |count| format!("{count}, {bounds}")));

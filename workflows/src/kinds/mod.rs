@@ -18,7 +18,7 @@ mod withdrawal;
 mod workflow;
 
 use self::{
-    budget::{BudgetMachine, StandingBudget, WrittenStandingBudget},
+    budget::{BudgetMachine, StandingBudget, StandingBudgetStatus, WrittenStandingBudget},
     contract::Loader,
     freeze::{FreezeMachine, FreezeOrder},
     group::{Group, GroupMachine, GroupStatus, PlannedGroup},
@@ -148,6 +148,9 @@ pub struct KindStatuses {
     /// Its times, if it is a schedule.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schedule: Option<ScheduleStatus>,
+    /// Its limits, if it is a standing budget.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standing_budget: Option<StandingBudgetStatus>,
     /// Its node groups.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub node_groups: Vec<NodeGroupStatus>,

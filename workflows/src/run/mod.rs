@@ -55,7 +55,7 @@ pub(crate) use self::{
     lifecycle::Machine,
     notes::{Notes, difference, note, parse, present, revise, section},
     plan::{Certainty, PlanError, Planner, name_at},
-    report::{AddressedHold, Detail, Question, Report, flag, wait_id},
+    report::{AddressedHold, Detail, Question, Report, flag, shell_word, wait_id},
     scope::{Caller, Outputs, Rendered, Renderer, RunFacts, Scope, WorkQuery, WorkReply},
     status::{BudgetStatus, Limits},
     wording::{Describe, Description, moment, news},
@@ -65,7 +65,7 @@ pub use self::{
     fleet::LockMemo,
     history::{Line, Weight},
     plan::{Plan, PlannedStep, outline, plan},
-    report::{shell_word, some_of},
+    report::some_of,
     scope::Context,
     signal::{Signal, SignalTarget},
     status::{

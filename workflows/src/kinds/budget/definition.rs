@@ -30,6 +30,23 @@ pub struct StandingBudget {
     pub allow: Option<(Call, Period)>,
 }
 
+/// What a standing budget allows. Each limit is a number or a percentage, as it was written.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct StandingBudgetStatus {
+    /// Its name.
+    pub name: String,
+    /// The members that may be out of service or down at once, unless it has `min_available`.
+    pub max_unavailable: Option<String>,
+    /// The members that must stay in service.
+    pub min_available: Option<String>,
+    /// For each of these fields, the members with one value of it that may be out of service or down at once.
+    pub max_per: BTreeMap<String, String>,
+    /// The ids of its members as they were submitted, unless it lists them anew for a permit.
+    pub members: Option<Vec<String>>,
+    /// Which of `health` and `allow` it has.
+    pub checks: Vec<String>,
+}
+
 impl Spec for StandingBudget {
     fn traits(&self) -> KindTraits {
         KindTraits {
@@ -66,6 +83,21 @@ impl StandingBudget {
 
     pub(crate) fn gate(&self) -> Option<&Gate> {
         if let Action::Check(gate) = &self.health.as_ref()?.action { Some(gate) } else { None }
+    }
+
+    pub(super) fn status(&self) -> StandingBudgetStatus {
+        let checks = [("health", self.health.is_some()), ("allow", self.allow.is_some())];
+        StandingBudgetStatus {
+            name: self.name.clone(),
+            max_unavailable: self.min_available.is_none().then(|| self.max_unavailable.to_string()),
+            min_available: self.min_available.map(|count| count.to_string()),
+            max_per: self.max_per.iter().map(|(field, count)| (field.clone(), count.to_string())).collect(),
+            members: match &self.members {
+                Source::List(members) => Some(members.iter().map(|member| member.id.clone()).collect()),
+                _ => None,
+            },
+            checks: checks.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| name.into()).collect(),
+        }
     }
 
     /// The limit for a list of this size.

@@ -196,7 +196,10 @@ impl Inspect for BudgetMachine {
         KindSummary::default()
     }
 
-    fn report(&self, _: &StandingBudget, _: Scope, report: &mut Report) {
+    fn report(&self, def: &StandingBudget, _: Scope, report: &mut Report) {
+        if report.detail == Detail::All {
+            report.kinds.standing_budget = Some(def.status());
+        }
         if let BudgetStage::Failed(error, since) = &self.stage {
             let reason = format!("this definition is not in force, because {error}");
             report.ask(*since, reason, [(Verb::Retry, Decision::record(BudgetEvent::Dropped {}))]);

@@ -8,7 +8,7 @@ mod events;
 mod load;
 mod machine;
 
-pub use self::definition::StandingBudget;
+pub use self::definition::{StandingBudget, StandingBudgetStatus};
 pub(crate) use self::{
     events::BudgetEvent,
     load::{WrittenStandingBudget, load_document},
