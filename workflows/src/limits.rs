@@ -157,3 +157,6 @@ pub const FOLDER_DEPTH: usize = 32;
 
 /// The errors that one reading of a definition reports.
 pub const ERRORS: usize = 20;
+
+/// How long a step waits for a host that has answered before, so that a link which drops between two steps fails neither.
+pub const UNREACHABLE_BEFORE_START: Period = Period::seconds(60);

@@ -6,7 +6,7 @@ use rollbook_engine::{
 
 use super::{Context, Line, Run, Signal, SignalTarget, Submission, Verb};
 use crate::{
-    effect::{EffectRequest, Outcome, Output},
+    effect::{EffectRequest, Outcome, Output, Work},
     load::tests::{MAIN, load_all},
     permits::{Answer, PermitRequest, Verdict},
 };
@@ -162,4 +162,13 @@ impl Given {
             self.core.conclude(&at, seq, &Ending::Locked { memo: None }, self.now).unwrap();
         }
     }
+}
+
+#[test]
+fn a_reboot_has_as_long_as_any_step_to_reach_its_host() {
+    let mut run = Given::definition("kind: rolling-update\nmembers: [a]\neach: [{name: boot, reboot: true}]");
+    run.start();
+    let at = run.core.open().keys().find(|at| place(at) == "a boot").unwrap();
+    let Some(EffectRequest::One(effect)) = run.core.state().effect(at, &Context::default()) else { panic!() };
+    assert!(matches!(effect.work, Work::Read(request) if request.timeout == Period::seconds(60)));
 }

@@ -7,7 +7,10 @@
 
 use std::{collections::HashSet, sync::Mutex};
 
-use rollbook_workflows::effect::{Login, Remote};
+use rollbook_workflows::{
+    effect::{Login, Remote},
+    limits::UNREACHABLE_BEFORE_START,
+};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::TaskTracker;
 
@@ -30,8 +33,7 @@ const TRIES: usize = 5;
 /// be stopped.
 const UNREACHABLE: Duration = Duration::from_secs(600);
 const UNREACHABLE_WHEN_STOPPING: Duration = Duration::from_secs(120);
-/// How long a step waits for a host that has answered before, so that a link which drops between two steps fails neither.
-const UNREACHABLE_BEFORE_START: Period = Period::seconds(60);
+
 /// How ssh says that a host or a jump host is out of reach. A key that is refused must not be offered again and again.
 const OUT_OF_REACH: [&str; 7] = [
     "connect to host",

@@ -2,6 +2,7 @@
 
 use crate::{
     effect::{Polling, Remote},
+    limits::UNREACHABLE_BEFORE_START,
     prelude::*,
     steps::{
         AttemptPhase,
@@ -54,18 +55,18 @@ impl Perform for Reboot {
     fn effect(&self, attempt: Attempt, renderer: Renderer) -> Option<EffectRequest> {
         let (ssh, timeout) = (&self.0, attempt.timeout());
         attempt.work(renderer, |renderer| {
-            let read_boot_id = |needs_new_connection| {
+            let read_boot_id = |needs_new_connection, limit: Period| {
                 let remote =
                     Remote { sudo: None, needs_new_connection, ..renderer.remote(ssh, READ_BOOT_ID)? };
-                renderer.request_to(remote.into(), BOOT_POLL_TIMEOUT.min(timeout))
+                renderer.request_to(remote.into(), limit.min(timeout))
             };
             Ok(match attempt.job.attempt_phase {
-                AttemptPhase::Prepare => Work::Read(read_boot_id(false)?),
+                AttemptPhase::Prepare => Work::Read(read_boot_id(false, UNREACHABLE_BEFORE_START)?),
                 AttemptPhase::Send => {
                     Work::Change(renderer.request_to(renderer.remote(ssh, &ssh.script)?.into(), timeout)?)
                 }
                 AttemptPhase::Confirm => Work::Gate(Polling {
-                    poll: read_boot_id(true)?,
+                    poll: read_boot_id(true, BOOT_POLL_TIMEOUT)?,
                     pass: Pass::Count(1),
                     interval: BOOT_POLL_INTERVAL,
                     time_left: attempt.time_left(),
