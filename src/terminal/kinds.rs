@@ -11,7 +11,6 @@ use rollbook_workflows::kinds::{
     node_group::{NodeGroupPlan, NodeGroupStatus},
     sync::SyncPlan,
 };
-use rollbook_workflows::run::some_of;
 
 /// True if the progress of this kind of run is counted in steps.
 pub fn counts_steps(kind: &str) -> bool {
@@ -92,13 +91,14 @@ fn listed(names: &[String]) -> Option<String> {
 
 fn budget(budget: &StandingBudgetStatus) -> String {
     let max_per = Vec::from_iter(budget.max_per.iter().map(|(field, count)| format!("{field}: {count}")));
-    let members = budget.members.as_ref().map(|ids| some_of(ids.iter()));
+    let members = budget.members.as_deref().and_then(listed);
     let rows = [
         ("members", Some(members.unwrap_or_else(|| "listed when a permit is asked for".into()))),
         ("max_unavailable", budget.max_unavailable.clone()),
         ("min_available", budget.min_available.clone()),
         ("max_per", listed(&max_per)),
         ("checks", Some(listed(&budget.checks).unwrap_or_else(|| "none, so it counts only permits".into()))),
+        ("to see who is out", Some("rollbook members --out".into())),
     ];
     section(&format!("Standing budget {}", sanitize(&budget.name)), properties(rows))
 }

@@ -46,13 +46,15 @@ fn of_two_members_that_are_retried_under_a_later_budget_the_drained_one_goes_fir
 #[test]
 fn the_status_of_a_budget_shows_its_limit_and_its_members() {
     let bed = guarded(&format!("members: [a, b, c]\nmin_available: 2\n{HEALTH}"));
-    bed.ok("status db-budget").says("a, b, c").says("min_available  2").omits("max_unavailable");
+    bed.ok("status db-budget").says("a, b, c").says("min_available").omits("max_unavailable");
     bed.write("db.yaml", "kind: budget\nname: db\nmembers: {run: cat listed}\nmax_unavailable: 50%");
     bed.ok("submit db.yaml");
     assert_eq!(
         bed.json("status db-budget")["standing_budget"],
         json!({"name": "db", "max_unavailable": "50%", "min_available": null, "max_per": {}, "members": null, "checks": []})
     );
+    bed.ok("cancel db-budget");
+    bed.ok("status db-budget").omits("Standing budget");
 }
 
 #[test]

@@ -148,7 +148,7 @@ pub struct KindStatuses {
     /// Its times, if it is a schedule.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schedule: Option<ScheduleStatus>,
-    /// Its limits, if it is a standing budget.
+    /// Its limits, if it is a standing budget whose latest definition is in force.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub standing_budget: Option<StandingBudgetStatus>,
     /// Its node groups.

@@ -197,11 +197,14 @@ impl Inspect for BudgetMachine {
     }
 
     fn report(&self, def: &StandingBudget, _: Scope, report: &mut Report) {
-        if report.detail == Detail::All {
+        let is_published =
+            matches!(self.stage, BudgetStage::Published | BudgetStage::Announcing | BudgetStage::InForce);
+        if is_published && report.detail == Detail::All {
             report.kinds.standing_budget = Some(def.status());
         }
         if let BudgetStage::Failed(error, since) = &self.stage {
-            let reason = format!("this definition is not in force, because {error}");
+            let reason =
+                format!("this definition is not in force, because {error}; any earlier one still is");
             report.ask(*since, reason, [(Verb::Retry, Decision::record(BudgetEvent::Dropped {}))]);
         }
     }
