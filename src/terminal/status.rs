@@ -1,5 +1,7 @@
 //! The output of `status` and `list`, and the summary at the end of a foreground run.
 
+use std::collections::BTreeSet;
+
 use rollbook_engine::Time;
 use rollbook_workflows::{
     guards::{GuardStatus, GuardVerdict},
@@ -144,9 +146,17 @@ fn in_force(status: &Status, now: Time) -> String {
     };
     let left_over =
         if status.summary.state.is_final() { kinds::left_over(&status.kinds) } else { String::new() };
+    let holding = BTreeSet::from_iter(status.holds.iter().filter_map(|hold| hold.member.as_ref()));
+    let is_kept_out = |member: &MemberStatus| member.state == State::Failed && holding.contains(&member.id);
+    let caution = (status.summary.state != State::Running && status.members.iter().any(is_kept_out)).then(|| {
+        format!(
+            "`release` puts a failed member back as it is. To see what can be undone first: rollbook rollback {} --plan",
+            status.id
+        )
+    });
     left_over
         + &section("Still changed", table(&status.still_changed, |_| true, reversal))
-        + &section("Holds in force", table(&status.holds, |_| true, row))
+        + &section("Holds in force", table(&status.holds, |_| true, row) + &lines(caution))
 }
 
 fn activity(work: &Activity) -> [String; 1] {

@@ -86,6 +86,14 @@ fn a_report_ends_a_tolerated_failure_when_it_happened() {
 }
 
 #[test]
+fn the_hold_of_a_failed_member_comes_with_a_word_of_caution() {
+    let bed = Bed::roll("members: [a]");
+    bed.spoil("patch a");
+    bed.exits(3, "run job.yaml --id job").says("back as it is").says("rollbook rollback job --plan");
+    bed.ok("rollback job --plan");
+}
+
+#[test]
 fn a_report_gives_no_start_to_a_member_that_was_only_prepared() {
     let bed =
         Bed::with("kind: rolling-update\nmembers: [a, b]\nprepare: [{run: 'true'}]\neach: [{run: 'false'}]");
