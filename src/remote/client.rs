@@ -184,8 +184,8 @@ impl HttpClient {
             && !generated_token::is_served_at(token_file, *address)
         {
             return Err(self.failed(format_args!(
-                "cannot be reached with the token in {}, because no server with that token listens there; start it \
-                 with `rollbook serve`, or give another server's token with --token-file",
+                "cannot be reached: no server that has the token in {} is listening there. Start it with `rollbook serve`, \
+                 work without it by giving --store, or give another server's token with --token-file",
                 token_file.display()
             )));
         }
