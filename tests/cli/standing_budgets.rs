@@ -44,6 +44,38 @@ fn of_two_members_that_are_retried_under_a_later_budget_the_drained_one_goes_fir
 }
 
 #[test]
+fn a_later_budget_binds_a_member_whose_inherited_hold_may_not_be_in_force() {
+    let bed = Bed::with("{kind: rolling-update, members: [b], each: [{approve: 'go?'}, {run: act patch}]}");
+    let earlier = json!({
+        "kind": "rolling-update",
+        "members": ["a", "b"],
+        "budget": {"max_unavailable": 2},
+        "each": [{"run": "act drain", "release": {"run": "act enable", "retry": 1}}],
+    });
+    bed.write("earlier.yaml", &earlier.to_string());
+    bed.spoil("enable a");
+    bed.spoil("enable b");
+    bed.exits(3, "run earlier.yaml --id earlier");
+    bed.ok("cancel earlier");
+    bed.exits(1, "resume earlier");
+    bed.exits(3, "run job.yaml --id job").says("should this run take it over");
+    bed.ok("approve job");
+    bed.exits(3, "resume job").says("go?");
+
+    bed.write("db.yaml", "{kind: budget, members: [a, b], max_unavailable: 1}");
+    bed.ok("submit db.yaml");
+    bed.ok("approve job");
+    bed.exits(3, "resume job").says("budget db has no room");
+    assert_eq!(bed.ledger().members("patch"), "");
+
+    bed.mend("enable b");
+    bed.ok("release earlier --member a --forget");
+    bed.exits(1, "resume earlier");
+    bed.ok("resume job");
+    assert_eq!(bed.ledger().members("patch"), "b");
+}
+
+#[test]
 fn the_status_of_a_budget_shows_its_limit_and_its_members() {
     let bed = guarded(&format!("members: [a, b, c]\nmin_available: 2\n{HEALTH}"));
     bed.ok("status db-budget").says("a, b, c").says("min_available").omits("max_unavailable");

@@ -145,10 +145,12 @@ impl<'a, O: Outside> View<'a, O> {
     /// True if the member's permits are held, but no holder can tell that it is out of service.
     fn may_be_serving(&self, id: &str) -> bool {
         let is_doubtful = |it: &HeldPermit| {
-            matches!(it.permit.state, PermitState::Left | PermitState::Failed | PermitState::Stranded)
-                && it.permit.outage != Outage::Certain
+            let is_resuming = self.request.need == Need::GoOn && it.key == self.request.key;
+            let is_given_up =
+                matches!(it.permit.state, PermitState::Left | PermitState::Failed | PermitState::Stranded);
+            (is_resuming || is_given_up) && it.permit.outage != Outage::Certain
         };
-        self.request.need == Need::Take
+        matches!(self.request.need, Need::Take | Need::GoOn)
             && self.permits.iter().filter(|it| it.permit.id == id).all(is_doubtful)
     }
 
@@ -156,7 +158,7 @@ impl<'a, O: Outside> View<'a, O> {
     pub fn newly_out(&self) -> Vec<&'a str> {
         let out = self.out();
         let is_new = |id: &&str| match self.request.need {
-            Need::GoOn => !self.seen.out.contains_key(*id),
+            Need::GoOn => !self.seen.out.contains_key(*id) || self.may_be_serving(id),
             _ => !out.contains(id) || self.may_be_serving(id),
         };
         self.wanted.iter().copied().filter(is_new).collect()
