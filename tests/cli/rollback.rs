@@ -271,3 +271,24 @@ fn a_rollback_stops_while_another_member_is_down() {
     bed.exits(1, "resume job");
     bed.saw("drain a, revert a, enable a");
 }
+
+#[test]
+fn a_rollback_asks_before_it_restarts_a_member_that_may_be_coming_up_while_another_is_down() {
+    let bed = Bed::with(
+        r#"
+        kind: rolling-update
+        members: [a, b, c]
+        each: [{run: act patch; touch "$MEMBER_ID.down", undo: act unpatch; rm "$MEMBER_ID.down"}]
+        health: {run: 'test ! -e "$MEMBER_ID.down"', interval: 50ms, timeout: 1h}
+        "#,
+    );
+    let engine = bed.spawn("run job.yaml --id job");
+    engine.await_words("a health: started");
+    bed.touch("b.down");
+    bed.ok("rollback job --yes");
+    engine.exits(3).says("rollbook approve job");
+    bed.saw("patch a");
+    bed.ok("approve job --member a");
+    bed.exits(1, "resume job").says("rolled-back");
+    bed.saw("patch a, unpatch a");
+}

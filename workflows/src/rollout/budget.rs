@@ -27,7 +27,7 @@ fn cost(mut absent: Absent, member: &MemberState, counting: Counting) -> usize {
     let was_polled = !member.flags.must_recheck;
     let others = match member.flags.elsewhere {
         // The member is out of service already, so taking it changes nothing for the others.
-        _ if member.flags.was_left_down
+        _ if member.stays_down()
             && (was_polled && member.down.is_some() || member.status_flags().holding) =>
         {
             0

@@ -80,6 +80,8 @@ pub struct MemberFlags {
     pub is_tolerated: bool,
     /// The member is queued, and an earlier pass left it out of service.
     pub was_left_down: bool,
+    /// That pass was stopped before the member had failed, so a member that is down may only be starting up.
+    pub may_be_starting: bool,
     /// The run had left its permit, and has taken that back only to release its holds.
     pub is_reclaimed: bool,
     /// The member no longer counts against the budget, and is not touched again.
@@ -347,6 +349,10 @@ impl MemberState {
     /// Queues a member again after an earlier pass has dealt with it.
     pub fn requeue(&mut self, rank: usize) {
         let is_unfinished = matches!(self.state, State::Failed | State::Cancelled);
+        if self.state != State::Pending {
+            self.flags.may_be_starting =
+                self.strategy == Strategy::Update && self.state == State::Cancelled && !self.flags.has_failed;
+        }
         // One that is fit is still out of service if the release of its hold has failed.
         self.flags.was_left_down |= is_unfinished && (!self.is_fit() || self.status_flags().holding);
         self.flags =
@@ -358,6 +364,11 @@ impl MemberState {
     /// True if the member is out of service already, so that taking it costs no availability.
     pub fn is_already_down(&self) -> bool {
         self.down.is_some() || self.flags.was_left_down
+    }
+
+    /// True if an earlier pass left the member out of service, and it is not expected to come back by itself.
+    pub fn stays_down(&self) -> bool {
+        self.flags.was_left_down && (!self.flags.may_be_starting || self.status_flags().holding)
     }
 
     /// True if the member is taken before any that is in service, because it keeps the budget from those.

@@ -387,7 +387,7 @@ impl MemberState {
     /// True if the member seems to be down before its update in place, and no person has said that it may be taken.
     fn is_doubtful(&self) -> bool {
         let is_due = self.strategy == Strategy::Update && self.rank.is_some();
-        is_due && self.is_seen_down() && !self.flags.is_accepted && !self.flags.was_left_down
+        is_due && self.is_seen_down() && !self.flags.is_accepted && !self.stays_down()
     }
 
     fn status(&self, spec: RolloutSpec, rollout: Option<String>) -> MemberStatus {
