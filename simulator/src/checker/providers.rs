@@ -68,7 +68,7 @@ impl Checker {
         let has_key = |it: &&Member| it.tag(KEY_TAG) == Some(&creation.key);
         if let Some(duplicate) = state.live.values().find(has_key) {
             // The listing cannot show the first instance, and a person who was asked has had the create sent again.
-            if info.intended < world.listings_empty_until && self.retried.contains(&super::step_key(info)) {
+            if info.intended <= world.listings_empty_until && self.retried.contains(&super::step_key(info)) {
                 self.unseen_twins.extend(state.live.values().filter(has_key).map(|it| it.id.clone()));
             } else {
                 self.violate(Check::Double, format!("the create that made {} makes another", duplicate.id));

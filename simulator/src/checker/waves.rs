@@ -58,6 +58,10 @@ impl Checker {
     /// Checks a task that is launched, if it is the first of a member in an update in place.
     pub fn check_wave(&mut self, info: &TaskInfo, definition: &Definition, world: &World) {
         let (Some(member), Some(fleet), Phase::Do) = (&info.member, &info.fleet, info.phase) else { return };
+        // A rollback checks a member's health again, even if a crash kept its first step from being sent.
+        if info.is_redo {
+            return;
+        }
         let facts = kinds::facts(&definition.body);
         let Some(budget) = facts.budget.filter(|_| facts.has_waves) else { return };
         let record = self.waves.entry(info.run).or_default();

@@ -340,7 +340,8 @@ impl Trial {
     fn calm(&mut self) -> Result<(), Violation> {
         self.simulation.faults = FaultRates::default();
         self.simulation.world.heal();
-        self.simulation.world.listings_empty_until = Time::default();
+        let empty_until = self.simulation.world.listings_empty_until;
+        self.simulation.world.listings_empty_until = empty_until.min(self.simulation.now());
         self.simulation.mend_monitoring();
         if self.kind == Kind::Schedule {
             self.simulation.signal(0, Signal::Cancel { gently: false });
