@@ -286,9 +286,38 @@ fn a_rollback_asks_before_it_restarts_a_member_that_may_be_coming_up_while_anoth
     engine.await_words("a health: started");
     bed.touch("b.down");
     bed.ok("rollback job --yes");
-    engine.exits(3).says("rollbook approve job");
+    engine.exits(3).says("may be about to come up");
+    bed.remove("a.down");
+    bed.exits(3, "resume job").says("b is down").omits("a is down");
+    bed.touch("a.down");
+    bed.exits(3, "resume job").says("rollbook approve job");
     bed.saw("patch a");
     bed.ok("approve job --member a");
     bed.exits(1, "resume job").says("rolled-back");
     bed.saw("patch a, unpatch a");
+}
+
+#[test]
+fn a_rollback_makes_room_with_the_member_that_failed_before_it_takes_one_that_may_be_coming_up() {
+    let bed = Bed::with(
+        r#"
+        kind: rolling-update
+        members: [a, b, c]
+        budget: {max_unavailable: 2}
+        each:
+          - {run: touch "$MEMBER_ID.down", undo: act unpatch; rm "$MEMBER_ID.down"}
+          - {run: act patch}
+        health: {run: 'test ! -e "$MEMBER_ID.down"', interval: 50ms, timeout: 1h}
+        "#,
+    );
+    bed.spoil("patch a");
+    let engine = bed.spawn("run job.yaml --id job");
+    engine.await_words("b health: started");
+    engine.await_words("a step-2: failed");
+    bed.touch("c.down");
+    bed.ok("rollback job --yes");
+    engine.exits(3);
+    bed.ok("approve job --member a");
+    bed.exits(1, "resume job").says("rolled-back");
+    assert_eq!(bed.ledger().members("unpatch"), "a b");
 }

@@ -46,6 +46,8 @@ enum Urgency {
     /// See [`MemberState::goes_first`].
     #[default]
     First,
+    /// It will not come back by itself, and its return makes room for those that may.
+    StaysDown,
     Down,
     Healthy,
     /// Another holder has it out, and the rest need not wait for that.
@@ -322,6 +324,7 @@ impl MemberQueue {
         let urgency = match member.flags.elsewhere {
             _ if member.goes_first() => Urgency::First,
             Some(OutElsewhere::Busy) => Urgency::Busy,
+            _ if member.stays_down() && member.down.is_some() => Urgency::StaysDown,
             _ if member.is_already_down() => Urgency::Down,
             _ => Urgency::Healthy,
         };

@@ -240,18 +240,27 @@ impl Rollout {
             return false;
         }
         let cause = self.queue.seen_down().find_map(|member| member.down.as_deref()).unwrap_or_default();
-        let reason = format!(
-            "{down} members are down ({cause}), which is more than {} allows. If the health check is \
-             broken, they may still be serving. Take {} out of service anyway? If `health` passes only on \
-             updated members, give it `after_update: true`",
-            limits.describe(spec, &self.queue, Some(next)),
-            some_of(members.iter()),
-        );
+        let (limit, some) = (limits.describe(spec, &self.queue, Some(next)), some_of(members.iter()));
+        let is_starting = next.flags.may_be_starting && next.is_doubtful();
+        let question = if is_starting {
+            format!(
+                "{} was stopped in the middle of its update, and may be about to come up. Go on with {some} anyway?",
+                next.id()
+            )
+        } else {
+            format!(
+                "If the health check is broken, they may still be serving. Take {some} out of service anyway? If \
+                 `health` passes only on updated members, give it `after_update: true`"
+            )
+        };
+        let reason =
+            format!("{down} members are down ({cause}), which is more than {limit} allows. {question}");
         let approve = at_health_check(Decision::record(HealthCheckEvent::Approved {
             wait: wait_id(since),
             members: members.clone(),
         }));
-        let check_again = self.health_check.stop().map(|decision| (Verb::Retry, decision));
+        let check_again =
+            self.health_check.stop().filter(|_| !is_starting).map(|decision| (Verb::Retry, decision));
         if let Some(question) =
             report.ask(since, reason, [(Verb::Approve, approve)].into_iter().chain(check_again))
         {
@@ -281,6 +290,8 @@ impl Rollout {
     ) {
         let next = self.candidate(spec);
         let is_down = match next {
+            // The member that waits its turn, and is up again, is not in its own way.
+            Some(next) if next.id() == member.id() && next.state == State::Pending => member.is_seen_down(),
             Some(_) => {
                 member.state == State::Failed || member.is_health_checked() && member.is_already_down()
             }
