@@ -321,3 +321,19 @@ fn a_rollback_makes_room_with_the_member_that_failed_before_it_takes_one_that_ma
     bed.exits(1, "resume job").says("rolled-back");
     assert_eq!(bed.ledger().members("unpatch"), "a b");
 }
+
+#[test]
+fn a_rollback_warns_of_a_broken_check_if_its_question_covers_a_member_that_may_be_serving() {
+    let bed = Bed::with(
+        r#"
+        kind: rolling-update
+        members: [a, b]
+        each: [{run: 'test "$MEMBER_ID" = a || touch check.off', undo: act unpatch}]
+        health: {run: test ! -e check.off, interval: 50ms, timeout: 1h}
+        "#,
+    );
+    let engine = bed.spawn("run job.yaml --id job");
+    engine.await_words("b health: started");
+    bed.ok("rollback job --yes");
+    engine.exits(3).says("they may still be serving").says("Take a, b out of service anyway?");
+}

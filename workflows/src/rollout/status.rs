@@ -241,20 +241,21 @@ impl Rollout {
         }
         let cause = self.queue.seen_down().find_map(|member| member.down.as_deref()).unwrap_or_default();
         let (limit, some) = (limits.describe(spec, &self.queue, Some(next)), some_of(members.iter()));
-        let is_starting = next.flags.may_be_starting && next.is_doubtful();
-        let question = if is_starting {
+        // An approval goes for all these members, so it needs the warning if any of them may be serving.
+        let is_starting =
+            self.queue.seen_down().filter(|it| it.is_doubtful()).all(|it| it.flags.may_be_starting);
+        let reason = if is_starting {
             format!(
-                "{} was stopped in the middle of its update, and may be about to come up. Go on with {some} anyway?",
-                next.id()
+                "{limit} has no room, because members are down ({cause}). Stopped in the middle of an update, {some} \
+                 may be about to come up. Go on with {some} anyway?"
             )
         } else {
             format!(
-                "If the health check is broken, they may still be serving. Take {some} out of service anyway? If \
-                 `health` passes only on updated members, give it `after_update: true`"
+                "{down} members are down ({cause}), which is more than {limit} allows. If the health check is \
+                 broken, they may still be serving. Take {some} out of service anyway? If `health` passes only on \
+                 updated members, give it `after_update: true`"
             )
         };
-        let reason =
-            format!("{down} members are down ({cause}), which is more than {limit} allows. {question}");
         let approve = at_health_check(Decision::record(HealthCheckEvent::Approved {
             wait: wait_id(since),
             members: members.clone(),
@@ -312,6 +313,10 @@ impl Rollout {
                     limits.max_surge
                 )
             }
+            (_, State::Pending) if member.flags.may_be_starting && !member.is_seen_down() => format!(
+                "{id} is up, but counts against {} until it has had its turn, because its update was stopped",
+                limits.describe(spec, &self.queue, next)
+            ),
             _ => format!(
                 "{id} is down ({cause}), and {} leaves no room for another",
                 limits.describe(spec, &self.queue, next)
