@@ -262,8 +262,8 @@ impl Service {
             let order = PermitOrder::Release { members, has_command_ended };
             receipts
                 .push(self.order(run, Signal::Permit(order), Actor::new(who.clone(), reason.clone())).await?);
-            self.await_waiters_of(run).await?;
         }
+        self.await_waiters_of(&Vec::from_iter(receipts.iter().map(|receipt| receipt.id.0.as_str()))).await?;
         Ok(receipts)
     }
 
@@ -280,13 +280,13 @@ impl Service {
 
     /// Gives the runs that were waiting for a freeze or a permit a moment to see that it is gone, since they only poll.
     /// A `rollbook wait` that follows would otherwise exit with 3, for a cause that no longer exists.
-    async fn await_waiters_of(&self, run: &str) -> Result<(), Error> {
-        let (mention, deadline) = (format!("run {run} "), tokio::time::Instant::now() + TIME_TO_NOTICE);
+    async fn await_waiters_of(&self, runs: &[&str]) -> Result<(), Error> {
+        let mentions = Vec::from_iter(runs.iter().map(|run| format!("run {run} ")));
+        let names_one = |reason: String| mentions.iter().any(|mention| reason.contains(mention));
+        let deadline = tokio::time::Instant::now() + TIME_TO_NOTICE;
         let is_waiting = |info: &RunInfo| {
             let summary = info.driver.as_ref().and_then(|_| runtime::summary::<Run>(info).ok());
-            summary.is_some_and(|it| {
-                it.state == State::Waiting && it.waits_for.is_some_and(|it| it.contains(&mention))
-            })
+            summary.is_some_and(|it| it.state == State::Waiting && it.waits_for.is_some_and(names_one))
         };
         let unfinished = || self.store.list(Query { unfinished: true, ..Query::default() });
         while unfinished().await?.iter().any(is_waiting) && tokio::time::Instant::now() < deadline {
@@ -349,15 +349,16 @@ impl Service {
     ) -> Result<Vec<Receipt>, Error> {
         let freezes = self.ledger().await?.freezes;
         let mut receipts = Vec::new();
-        for freeze in freezes.iter().filter(|freeze| freeze.fleet == fleet) {
+        let lifted = Vec::from_iter(freezes.iter().filter(|it| it.fleet == fleet).map(|it| &*it.run));
+        for run in &lifted {
             let by = Actor::new(who.clone(), reason.clone());
-            match self.order(&freeze.run, Signal::Cancel { gently: false }, by).await {
+            match self.order(run, Signal::Cancel { gently: false }, by).await {
                 // Its time has run out meanwhile.
                 Err(Error::Engine(runtime::Error::Refused(_))) => {}
                 receipt => receipts.push(receipt?),
             }
-            self.await_waiters_of(&freeze.run).await?;
         }
+        self.await_waiters_of(&lifted).await?;
         match freezes.iter().find(|freeze| freeze.until.is_none_or(|until| until > Utc::now())) {
             Some(other) if receipts.is_empty() && other.fleet != fleet => Err(Error::Missing(format!(
                 "there is no such freeze, but {}: {}",
