@@ -121,6 +121,15 @@ impl Given {
         self.core.open().iter().find(|(address, _)| place(address) == at).map(|(_, open)| &open.intent)
     }
 
+    /// What the effect that is open at this place does.
+    fn work_at(&self, wanted: &str) -> Work {
+        let at = self.core.open().keys().find(|at| place(at) == wanted).unwrap();
+        let Some(EffectRequest::One(effect)) = self.core.state().effect(at, &Context::default()) else {
+            panic!()
+        };
+        effect.work
+    }
+
     pub fn holds_lock(&self) -> bool {
         self.core.state().machine.has_lock()
     }
@@ -168,7 +177,20 @@ impl Given {
 fn a_reboot_has_as_long_as_any_step_to_reach_its_host() {
     let mut run = Given::definition("kind: rolling-update\nmembers: [a]\neach: [{name: boot, reboot: true}]");
     run.start();
-    let at = run.core.open().keys().find(|at| place(at) == "a boot").unwrap();
-    let Some(EffectRequest::One(effect)) = run.core.state().effect(at, &Context::default()) else { panic!() };
-    assert!(matches!(effect.work, Work::Read(request) if request.timeout == Period::seconds(60)));
+    assert!(matches!(run.work_at("a boot"), Work::Read(request) if request.timeout == Period::seconds(60)));
+}
+
+#[test]
+fn a_reboot_that_a_cancel_was_too_late_to_stop_keeps_its_timeout() {
+    let mut run = Given::definition(
+        "kind: rolling-update\nmembers: [a]\neach: [{run: x, undo: y}, {name: boot, reboot: true, timeout: 5m}]",
+    );
+    run.start();
+    run.outcome("a step-1", done());
+    run.outcome("a boot", Outcome::Done(Output { stdout: "before".into(), ..Output::default() }));
+    assert!(run.signal(Signal::Cancel { gently: false }).contains(&"a boot step_stopping".into()));
+    run.signal(Signal::Rollback { ignore_windows: false, plan: None });
+    assert!(run.outcome("a boot", unknown()).contains(&"a boot step_confirming".into()));
+    let Work::Gate(polling) = run.work_at("a boot") else { panic!() };
+    assert_eq!(polling.time_left, Period::seconds(300));
 }

@@ -227,10 +227,8 @@ impl Job {
                 JobStage::Between
             }
             JobEvent::Sending {} | JobEvent::Confirming {} => JobStage::Running,
-            JobEvent::Stopping {} => {
-                self.deadline = None;
-                JobStage::Stopping
-            }
+            // The deadline stays, because the change may have been sent anyway, and must then be confirmed in time.
+            JobEvent::Stopping {} => JobStage::Stopping,
             JobEvent::Expired {} => {
                 self.deadline = None;
                 JobStage::Expired

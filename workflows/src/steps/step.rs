@@ -398,7 +398,7 @@ impl StepState {
         let child = self.child.as_ref()?;
         let fail =
             |error: &str| job.failure(def.task_of(job.kind), error.into(), Output::default(), scope.run.now);
-        let must_stop = directive.is_winding_up() && job.deadline.is_some();
+        let must_stop = directive.is_winding_up() && job.stage == JobStage::Running && job.deadline.is_some();
         let event = match (child.ended(), job.kind) {
             (None, JobKind::Do | JobKind::Redo | JobKind::Undo) if must_stop => JobEvent::Stopping {},
             (None, _) => return None,
