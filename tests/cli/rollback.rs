@@ -316,7 +316,7 @@ fn a_rollback_makes_room_with_the_member_that_failed_before_it_takes_one_that_ma
     engine.await_words("a step-2: failed");
     bed.touch("c.down");
     bed.ok("rollback job --yes");
-    engine.exits(3);
+    engine.exits(3).says("a may be serving; should it be rolled back anyway?");
     bed.ok("approve job --member a");
     bed.exits(1, "resume job").says("rolled-back");
     assert_eq!(bed.ledger().members("unpatch"), "a b");

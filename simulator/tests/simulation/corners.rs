@@ -185,6 +185,29 @@ fn a_second_cancel_gives_up_a_release_that_asks_and_a_later_release_asks_again()
 }
 
 #[test]
+fn a_release_that_asks_is_shown_although_its_members_failure_was_tolerated() {
+    let mut script = Script::new(DNS, Purpose::Once);
+    script.ends(State::Succeeded);
+    let rollout = "{kind: rolling-update, members: [a, b], budget: {max_unavailable: 2, max_failures: 1, canary: 0}, \
+        each: [{withdraw: dns}, {run: patch, if: 'member.id == \"a\"'}, {sleep: 1h}]}";
+    script.submit(rollout, Purpose::Keep);
+    script.until("step_started");
+    script.fail_changes();
+    script.until("failed, within max_failures");
+    script.calm();
+    let target = SignalTarget { member: Some("a".into()), ..SignalTarget::default() };
+    script.signal(Signal::Release { target, forget: false });
+    script.until("entry_adding");
+    script.simulation.kill(script.run);
+    script.until("sent to the target, but not listed by it");
+    let waits_for = script.simulation.status(script.run).summary.waits_for;
+    assert!(
+        waits_for.as_ref().is_some_and(|it| it.contains("a retry may create a duplicate")),
+        "{waits_for:?}"
+    );
+}
+
+#[test]
 fn the_rollback_of_a_looping_node_replacement_ends() {
     let nodes = "{kind: node-replacement, on_failure: rollback, nodes: {older_than: 9d}, terminate: {run: t}, every: 1m}";
     let mut script = Script::new(nodes, Purpose::Keep);

@@ -194,8 +194,10 @@ impl Rollout {
             report.questions[first_question].is_failure = true;
         }
         if member.state == State::Failed && member.flags.is_tolerated {
+            // The run can do without the member, but cannot end while the release of its hold asks.
+            let release_asks = member.status_flags().release_asks;
             for question in &mut report.questions[first_question..] {
-                question.is_optional = blocked.is_none();
+                question.is_optional = blocked.is_none() && (question.is_failure || !release_asks);
                 if blocked.is_some() {
                     question.wait.reason += "; the budget has no room while it is down";
                 }
@@ -234,16 +236,15 @@ impl Rollout {
         let limits = self.limits(spec);
         let most = limits.blocking_selection(spec, &self.queue, Some(next)).unwrap_or(limits.max_unavailable);
         let down = self.queue.seen_down().filter(|it| self.counts_against(spec, it, Some(next))).count();
-        let members =
-            Vec::from_iter(self.queue.seen_down().filter(|it| it.is_doubtful()).map(|it| it.id().to_owned()));
+        let doubtful = Vec::from_iter(self.queue.seen_down().filter(|it| it.is_doubtful()));
+        let members = Vec::from_iter(doubtful.iter().map(|it| it.id().to_owned()));
         if members.is_empty() || most == 0 || down <= most && !next.is_doubtful() {
             return false;
         }
         let cause = self.queue.seen_down().find_map(|member| member.down.as_deref()).unwrap_or_default();
         let (limit, some) = (limits.describe(spec, &self.queue, Some(next)), some_of(members.iter()));
         // An approval goes for all these members, so it needs the warning if any of them may be serving.
-        let is_starting =
-            self.queue.seen_down().filter(|it| it.is_doubtful()).all(|it| it.flags.may_be_starting);
+        let is_starting = doubtful.iter().all(|it| it.flags.may_be_starting);
         let reason = if is_starting {
             format!(
                 "{limit} has no room, because members are down ({cause}). Stopped in the middle of an update, {some} \
@@ -346,10 +347,15 @@ impl Rollout {
         if next.flags.must_recheck {
             let members = vec![next.id().to_owned()];
             let approve = Decision::record(HealthCheckEvent::Approved { wait: wait_id(since), members });
-            let reason = format!(
-                "{} has waited for a person, and other members are down now; should its update continue anyway?",
-                next.id()
-            );
+            let id = next.id();
+            let reason = match self.is_undoing() {
+                true => format!(
+                    "other members are down, and {id} may be serving; should it be rolled back anyway?"
+                ),
+                false => format!(
+                    "{id} has waited for a person, and other members are down now; should its update continue anyway?"
+                ),
+            };
             if let Some(question) = report.ask(since, reason, [(Verb::Approve, at_health_check(approve))]) {
                 question.wait.member = Some(next.id().to_owned());
             }
