@@ -6,7 +6,7 @@
 use std::{
     fs::{DirBuilder, File, OpenOptions, TryLockError},
     io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
@@ -29,20 +29,24 @@ fn lockable() -> OpenOptions {
     File::options().read(true).write(true).clone()
 }
 
-/// Says that the token's server listens on `address`, until the returned file is closed.
-pub fn announce(token_file: &Path, address: SocketAddr) -> Result<File, Error> {
+/// Says that the token's server listens on these addresses, until the returned files are closed.
+pub fn announce(token_file: &Path, addresses: &[SocketAddr]) -> Result<Vec<File>, Error> {
     let folder = lock_folder(token_file);
-    let path = folder.join(address.to_string());
-    let lock = || -> io::Result<File> {
+    let lock = |path: &Path| -> io::Result<File> {
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let file = lockable().create(true).open(&path)?;
+        let file = lockable().create(true).open(path)?;
         // The lock is shared, because servers in different containers can have the same address.
         file.lock_shared().map(|()| file)
     };
-    lock().map_err(|cause| Error::Server(format!("cannot lock {}: {cause}", path.display())))
+    let paths = addresses.iter().map(|address| folder.join(address.to_string()));
+    paths
+        .map(|path| {
+            lock(&path).map_err(|cause| Error::Server(format!("cannot lock {}: {cause}", path.display())))
+        })
+        .collect()
 }
 
-/// True if the token's server listens on this loopback address now, or on all addresses at its port.
+/// True if the token's server listens on this loopback address now, or on all addresses of its family at its port.
 pub fn is_served_at(token_file: &Path, address: SocketAddr) -> bool {
     // Clients look in turn, so that none takes another's look for a server's lock.
     let folder = lock_folder(token_file);
@@ -52,7 +56,7 @@ pub fn is_served_at(token_file: &Path, address: SocketAddr) -> bool {
             .open(folder.join(address.to_string()))
             .is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
     };
-    is_locked(address)
-        || address.is_ipv4() && is_locked((Ipv4Addr::UNSPECIFIED, address.port()).into())
-        || is_locked((Ipv6Addr::UNSPECIFIED, address.port()).into())
+    let any: IpAddr =
+        if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    is_locked(address) || is_locked((any, address.port()).into())
 }

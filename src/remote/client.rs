@@ -62,6 +62,22 @@ fn given_token(connection: &Connection) -> Result<Option<String>, Error> {
     std::fs::read_to_string(file).map(Some).map_err(cannot_read)
 }
 
+/// The token that the user has given. Without one, a server on this machine gets the token that it has generated.
+fn choose_token(
+    url: &Url,
+    connection: &Connection,
+    store: Option<&Path>,
+) -> Result<(String, Option<OwnServer>), Error> {
+    if let Some(given) = given_token(connection)? {
+        return Ok((given, None));
+    }
+    let own_server = is_loopback(url).then(|| OwnServer::at(url, store)).flatten();
+    let generated = own_server.as_ref().and_then(|server| std::fs::read_to_string(&server.token_file).ok());
+    let lacking =
+        || Error::Usage("the server needs a token; set ROLLBOOK_TOKEN, or give --token-file".into());
+    Ok((generated.ok_or_else(lacking)?, own_server))
+}
+
 fn certificates(file: &Path) -> Result<Vec<Certificate>, Error> {
     let refuse =
         |cause: &dyn Display| Error::Usage(format!("--ca-cert {} cannot be used: {cause}", file.display()));
@@ -85,13 +101,7 @@ impl HttpClient {
                 "--server takes a URL such as http://127.0.0.1:7655, with no user or password".into(),
             )
         })?;
-        let given = given_token(connection)?;
-        let own_server =
-            if given.is_none() && is_loopback(&base) { OwnServer::at(&base, store) } else { None };
-        let token =
-            given.or_else(|| std::fs::read_to_string(&own_server.as_ref()?.token_file).ok()).ok_or_else(
-                || Error::Usage("the server needs a token; set ROLLBOOK_TOKEN, or give --token-file".into()),
-            )?;
+        let (token, own_server) = choose_token(&base, connection, store)?;
         let mut authorization =
             HeaderValue::try_from(format!("Bearer {}", token.trim_start_matches('\u{feff}').trim()))
                 .map_err(|_| Error::Usage("the token must be one line of text".into()))?;

@@ -3,7 +3,8 @@
 use std::{
     collections::BTreeMap,
     io::{self, IoSlice},
-    net::SocketAddr,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    os::fd::AsFd,
     pin::{Pin, pin},
     sync::{Arc, Mutex},
     task::{Context, Poll, ready},
@@ -24,7 +25,10 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use rustix::process::{Resource, getrlimit};
+use rustix::{
+    net::sockopt::ipv6_v6only,
+    process::{Resource, getrlimit},
+};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpListener, TcpSocket, TcpStream},
@@ -68,6 +72,13 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
+/// The addresses that a socket has to itself. One on `[::]` also has the port in IPv4, unless the system keeps the two apart.
+fn addresses_of(socket: &impl AsFd, address: SocketAddr) -> Vec<SocketAddr> {
+    let is_dual_stack = address.ip() == Ipv6Addr::UNSPECIFIED && ipv6_v6only(socket) == Ok(false);
+    let in_ipv4 = is_dual_stack.then(|| (Ipv4Addr::UNSPECIFIED, address.port()).into());
+    std::iter::once(address).chain(in_ipv4).collect()
+}
+
 impl Listener {
     pub async fn open(
         settings: &Settings,
@@ -88,6 +99,11 @@ impl Listener {
         let max_connections = settings.max_connections.unwrap_or(spare.clamp(1, CONNECTIONS) as u32);
         let shared = Shared { tls, tokens, timeout: settings.client_timeout, anonymous: Mutex::default() };
         Ok(Self { address: listener.local_addr()?, listener, max_connections, shared: Arc::new(shared) })
+    }
+
+    /// The addresses on which no other program can listen meanwhile.
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        addresses_of(&self.listener, self.address)
     }
 
     /// Serves requests until `stop` is cancelled, and then waits for the requests in flight.
@@ -237,5 +253,25 @@ impl AsyncWrite for WriteTimeout {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::net::sockopt::set_ipv6_v6only;
+
+    use super::*;
+    use crate::generated_token::{announce, is_served_at};
+
+    #[test]
+    fn the_generated_token_goes_to_an_ipv4_address_only_if_the_ipv6_listener_has_that_too() {
+        for is_v6_only in [false, true] {
+            let (store, socket) = (tempfile::tempdir().unwrap(), TcpSocket::new_v6().unwrap());
+            set_ipv6_v6only(&socket, is_v6_only).unwrap();
+            let token_file = store.path().join("token");
+            let _locks = announce(&token_file, &addresses_of(&socket, "[::]:7655".parse().unwrap())).unwrap();
+            assert!(is_served_at(&token_file, "[::1]:7655".parse().unwrap()));
+            assert_eq!(is_served_at(&token_file, "127.0.0.1:7655".parse().unwrap()), !is_v6_only);
+        }
     }
 }

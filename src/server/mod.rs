@@ -125,7 +125,7 @@ pub struct Server {
     app: Arc<App>,
     listener: Listener,
     /// Tells the commands on this machine that they may send the generated token to the listener's address.
-    announcement: Option<File>,
+    announcement: Vec<File>,
     origins: OriginCheck,
     url: String,
     reloader: Reloader,
@@ -143,8 +143,10 @@ impl Server {
         let tls = tls.map(|(certificate, key)| tls::acceptor(certificate, key)).transpose()?;
         let scheme = if tls.is_some() { "https" } else { "http" };
         let listener = Listener::open(&settings, tls, reloader.tokens.subscribe()).await?;
-        let announce = |token_file| generated_token::announce(token_file, listener.address);
-        let announcement = reloader.generated_token_file().map(announce).transpose()?;
+        let announcement = match reloader.generated_token_file() {
+            Some(token_file) => generated_token::announce(token_file, &listener.addresses())?,
+            None => Vec::new(),
+        };
         let stop = CancellationToken::new();
         let metrics = Arc::new(Metrics::default());
         let observers: Vec<Arc<dyn Observer>> = vec![Arc::new(RunLogger), metrics.clone()];
