@@ -2,7 +2,7 @@
 
 use rollbook_engine::runtime;
 use rollbook_providers::has_ended;
-use rollbook_workflows::{definition::hash, load::Naming};
+use rollbook_workflows::{definition::hash, load::Naming, run::shell_word};
 
 use super::named;
 use crate::prelude::*;
@@ -52,7 +52,7 @@ fn refuse_other_folder(id: &RunId, earlier: &Submission, submission: &Submission
          If this is another environment, give the definition a `name:` of its own.\n\
          If it is the same one, move the run here first: rollbook resume {id} --detach --dir {}",
         earlier.folder,
-        shlex::try_quote(folder).unwrap_or(folder.into()),
+        shell_word(folder),
     )))
 }
 

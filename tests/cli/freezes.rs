@@ -82,6 +82,19 @@ fn a_wait_right_after_an_unfreeze_or_a_release_follows_the_run_to_its_end() {
 }
 
 #[test]
+fn one_unfreeze_lifts_every_freeze_that_holds_a_run_up() {
+    let bed = Bed::roll("members: [a]");
+    let server = bed.serve("");
+    for reason in ["sales", "audit", "holidays"] {
+        bed.ok(&server.remote(&format!("freeze --reason {reason}")));
+    }
+    bed.exits(3, &server.remote("run job.yaml --id job"));
+    bed.ok(&server.remote("unfreeze"));
+    bed.ok(&server.remote("wait job"));
+    bed.saw("drain a, patch a, enable a");
+}
+
+#[test]
 fn rollbacks_releases_syncs_and_repairs_go_on() {
     let bed = Bed::with(&group(json!({"every": "100ms"})));
     let _supervisor = bed.spawn("run job.yaml");

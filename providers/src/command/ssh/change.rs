@@ -219,10 +219,11 @@ impl Commands {
         Ok(self.follow(ticket, route, report, context).await)
     }
 
-    /// True if the link dropped just before the script was to be sent, and the host deserves another try.
+    /// Counts how often in a row the link has dropped just before a script was to be sent. Returns true if it has this
+    /// time, and the host has tries left.
     ///
     /// The keeper has recorded that result under the ticket, so only a new attempt, with a new ticket, may start the script.
-    fn is_false_start(&self, route: &Route, start: &Report) -> bool {
+    fn count_false_start(&self, route: &Route, start: &Report) -> bool {
         let mut false_starts = lock(&self.host_folders.false_starts);
         let before = false_starts.remove(&route.login).unwrap_or(0);
         let has_dropped =
@@ -236,7 +237,7 @@ impl Commands {
 
     /// Asks the host about a change until it has said how that ended, unless `first` says so already.
     async fn follow(&self, ticket: &str, route: &Route, first: Report, context: Context<'_>) -> Report {
-        if self.is_false_start(route, &first) {
+        if self.count_false_start(route, &first) {
             return End::NotStarted.into();
         }
         if is_certain(&first) {
