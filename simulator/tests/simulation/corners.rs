@@ -189,22 +189,20 @@ fn a_release_that_asks_is_shown_although_its_members_failure_was_tolerated() {
     let mut script = Script::new(DNS, Purpose::Once);
     script.ends(State::Succeeded);
     let rollout = "{kind: rolling-update, members: [a, b], budget: {max_unavailable: 2, max_failures: 1, canary: 0}, \
-        each: [{withdraw: dns}, {run: patch, if: 'member.id == \"a\"'}, {sleep: 1h}]}";
+        each: [{sleep: 1h, if: 'member.id == \"b\"'}, {withdraw: dns}, {run: patch}]}";
     script.submit(rollout, Purpose::Keep);
-    script.until("step_started");
+    script.until("removed from the target");
+    script.until("step_succeeded");
     script.fail_changes();
-    script.until("failed, within max_failures");
+    script.until("failed, within max_failures: step step-3");
     script.calm();
     let target = SignalTarget { member: Some("a".into()), ..SignalTarget::default() };
     script.signal(Signal::Release { target, forget: false });
     script.until("entry_adding");
     script.simulation.kill(script.run);
     script.until("sent to the target, but not listed by it");
-    let waits_for = script.simulation.status(script.run).summary.waits_for;
-    assert!(
-        waits_for.as_ref().is_some_and(|it| it.contains("a retry may create a duplicate")),
-        "{waits_for:?}"
-    );
+    let waits_for = script.simulation.status(script.run).summary.waits_for.unwrap_or_default();
+    assert!(waits_for.starts_with("a request to add the entry for a was sent"), "{waits_for}");
 }
 
 #[test]
