@@ -135,7 +135,7 @@ impl Simulation {
     }
 
     /// Takes the host down, with every process and every command.
-    pub(super) fn cut_power(&mut self) {
+    pub fn cut_power(&mut self) {
         self.count(Fault::PowerCut);
         self.boots += 1;
         self.abort_changes(None);

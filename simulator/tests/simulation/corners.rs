@@ -59,6 +59,15 @@ impl Script {
         self.simulation.signal(self.run, signal);
     }
 
+    /// Checks that the run's status and its line in a list name the same single wait, which starts with these words.
+    #[track_caller]
+    fn waits_only_for(&self, start: &str) {
+        let status = self.simulation.status(self.run);
+        let reasons = Vec::from_iter(status.waits.iter().map(|wait| &wait.reason));
+        assert!(matches!(reasons[..], [only] if only.starts_with(start)), "{reasons:?}");
+        assert_eq!(status.summary.waits_for.as_ref(), Some(reasons[0]));
+    }
+
     /// Follows the run's advice to its end. Gives the members whose holds it lists.
     #[track_caller]
     fn ends(&mut self, state: State) -> Vec<String> {
@@ -184,25 +193,69 @@ fn a_second_cancel_gives_up_a_release_that_asks_and_a_later_release_asks_again()
     send_entry_again(&mut script);
 }
 
-#[test]
-fn a_release_that_asks_is_shown_although_its_members_failure_was_tolerated() {
+/// A rollout in which `a` took a hold, failed within `max_failures`, and is to be released. `b` is still under way.
+fn releasing_a_tolerated_member(hold: &str, is_held: &str) -> Script {
     let mut script = Script::new(DNS, Purpose::Once);
     script.ends(State::Succeeded);
-    let rollout = "{kind: rolling-update, members: [a, b], budget: {max_unavailable: 2, max_failures: 1, canary: 0}, \
-        each: [{sleep: 1h, if: 'member.id == \"b\"'}, {withdraw: dns}, {run: patch}]}";
-    script.submit(rollout, Purpose::Keep);
-    script.until("removed from the target");
+    // The step that fails is written first, so that a report comes to its question before that of the release.
+    let rollout = format!(
+        "
+kind: rolling-update
+members: [a, b]
+budget: {{max_unavailable: 2, max_failures: 1, canary: 0}}
+each:
+  patch: {{needs: out, run: patch}}
+  out: {{needs: linger, {hold}}}
+  linger: {{sleep: 1h, if: member.id == 'b'}}
+"
+    );
+    script.submit(&rollout, Purpose::Keep);
+    script.until(is_held);
     script.until("step_succeeded");
     script.fail_changes();
-    script.until("failed, within max_failures: step step-3");
+    script.until("failed, within max_failures: step patch");
     script.calm();
     let target = SignalTarget { member: Some("a".into()), ..SignalTarget::default() };
     script.signal(Signal::Release { target, forget: false });
+    script
+}
+
+#[test]
+fn a_withdrawal_whose_release_asks_is_shown_although_its_members_failure_was_tolerated() {
+    let mut script = releasing_a_tolerated_member("withdraw: dns", "removed from the target");
     script.until("entry_adding");
     script.simulation.kill(script.run);
     script.until("sent to the target, but not listed by it");
-    let waits_for = script.simulation.status(script.run).summary.waits_for.unwrap_or_default();
-    assert!(waits_for.starts_with("a request to add the entry for a was sent"), "{waits_for}");
+    script.waits_only_for("a request to add the entry for a was sent");
+}
+
+#[test]
+fn a_command_whose_release_asks_is_shown_although_its_members_failure_was_tolerated() {
+    let mut script = releasing_a_tolerated_member("run: out, release: in", "step_skipped");
+    script.until("release_started");
+    script.simulation.cut_power();
+    script.until("release_waiting");
+    script.waits_only_for("the release of step out on a has an unknown outcome");
+}
+
+#[test]
+fn a_rollback_begins_with_the_failed_member_although_a_budget_once_found_another_down() {
+    let budget = "{kind: budget, name: one, members: [a, b], max_unavailable: 1, health: {run: healthy}}";
+    let mut script = Script::new(budget, Purpose::Keep);
+    script.until("budget_announced");
+    let rollout = "{kind: rolling-update, members: [a, b], budget: {max_unavailable: 2}, each: [{run: patch, undo: back}]}";
+    script.submit(rollout, Purpose::Keep);
+    script.until("member_succeeded");
+    let now = script.simulation.now();
+    script.simulation.world.make_unhealthy("a", Some(now));
+    script.until("waiting: b must wait");
+    script.simulation.world.heal();
+    script.until("member_started");
+    script.fail_changes();
+    script.until("member_failed");
+    script.calm();
+    script.signal(ROLLBACK);
+    script.ends(State::RolledBack);
 }
 
 #[test]

@@ -196,18 +196,17 @@ impl Rollout {
         let is_takeable = |index: usize| {
             self.queue[index].rank.is_some() && self.queue[index].flags.elsewhere != Some(OutElsewhere::Busy)
         };
-        // Among members that have their permits, the one that is most certainly out of service gives way to none.
+        // Of the members that have their permits, the one that is most certainly out of service gives way to no member.
         let furthest =
             outages.iter().filter(|(index, _)| is_takeable(**index)).max_by_key(|(_, outage)| **outage);
-        let is_behind =
-            |index: &usize| outages.get(index).zip(furthest).is_some_and(|(own, (_, most))| own < most);
+        let is_behind = |index: &usize| furthest.is_some_and(|(_, most)| outages.get(index) < Some(most));
         // A standing budget may only have room for the members that it has found down.
         let down = answer.waiter.down.iter().filter_map(|id| self.index_of(id));
         let mut better =
             Vec::from_iter(down.filter(|it| !is_behind(it) && outages.get(it) >= outages.get(&asked)));
         if is_behind(&asked) {
             better.extend(furthest.map(|(index, _)| *index));
-            for index in outages.keys().copied().filter(is_behind) {
+            for index in outages.keys().copied().chain([asked]).filter(is_behind) {
                 self.queue.change(index, |member| member.flags.is_likelier_granted = false);
             }
         }

@@ -42,7 +42,8 @@ impl Rollout {
         }
         let reclaimed = self.to_reclaim();
         if !report.is_muted || reclaimed.is_some() {
-            self.permits.report(reclaimed.or_else(|| self.candidate(spec)).map(MemberState::id), report);
+            let member = reclaimed.or_else(|| self.candidate(spec)).map(MemberState::id);
+            report.releasing_if(reclaimed.is_some(), |report| self.permits.report(member, report));
         }
         let is_doubting = blocked.is_some_and(|since| self.report_doubt(spec, since, report));
 
@@ -174,10 +175,14 @@ impl Rollout {
     fn report_member(&self, member: &MemberState, spec: RolloutSpec, scope: Scope, report: &mut Report) {
         let blocked = self.blocked_since();
         let (first_question, first_reversal) = (report.questions.len(), report.reversals.len());
+        let is_tolerated = member.state == State::Failed && member.flags.is_tolerated;
+        let is_optional = is_tolerated && blocked.is_none();
         if let Some(graph) = &member.graph {
             let scope = Scope { member: Some(&member.member), ..scope };
             let steps = spec.steps(member.strategy);
-            report.muted_if(member.flags.is_halted, |report| graph.report(steps, scope, report));
+            report.tolerated_if(is_optional, |report| {
+                report.muted_if(member.flags.is_halted, |report| graph.report(steps, scope, report))
+            });
         }
         // The member's id is that of the old instance, but its health gate polls the new one.
         if let Some(created) = member.created() {
@@ -192,15 +197,11 @@ impl Rollout {
             let commands = vec![release.clone(), release + " --forget", report.command("skip")];
             report.add_wait(member.since, format!("{} failed: {note}", member.id()), commands);
             report.questions[first_question].is_failure = true;
+            report.questions[first_question].is_optional |= is_optional;
         }
-        if member.state == State::Failed && member.flags.is_tolerated {
-            // The run can do without the member, but cannot end while the release of its hold asks.
-            let release_asks = member.status_flags().release_asks;
+        if is_tolerated && blocked.is_some() {
             for question in &mut report.questions[first_question..] {
-                question.is_optional = blocked.is_none() && (question.is_failure || !release_asks);
-                if blocked.is_some() {
-                    question.wait.reason += "; the budget has no room while it is down";
-                }
+                question.wait.reason += "; the budget has no room while it is down";
             }
         }
         if member.flags.is_skipped {
@@ -251,8 +252,12 @@ impl Rollout {
                  may be about to come up. Go on with {some} anyway?"
             )
         } else {
+            let excess = match down > most {
+                true => format!("which is more than {limit} allows"),
+                false => format!("and {limit} has no room"),
+            };
             format!(
-                "{down} members are down ({cause}), which is more than {limit} allows. If the health check is \
+                "{down} members are down ({cause}), {excess}. If the health check is \
                  broken, they may still be serving. Take {some} out of service anyway? If `health` passes only on \
                  updated members, give it `after_update: true`"
             )
@@ -337,7 +342,7 @@ impl Rollout {
         if let Some(question) = report.ask(since, reason, [(Verb::Skip, skip)]) {
             question.answers.extend(of_rollout);
             question.wait.alternatives.push(retry);
-            question.is_optional = is_doubted;
+            question.is_optional |= is_doubted;
         }
     }
 

@@ -66,6 +66,8 @@ pub struct Report<'a> {
     pub at: Address,
     /// True within parts that are winding up or have ended, whose questions no longer matter.
     pub is_muted: bool,
+    /// True within a member whose failure is tolerated, and whose questions therefore hold nothing up.
+    is_tolerated: bool,
     pub questions: Vec<Question>,
     pub holds: Vec<AddressedHold>,
     pub steps: Vec<StepStatus>,
@@ -98,7 +100,7 @@ impl<'a> Report<'a> {
 
     /// True if the walk has found all that it was asked for.
     pub fn is_full(&self) -> bool {
-        self.detail == Detail::FirstWait && !self.questions.is_empty()
+        self.detail == Detail::FirstWait && self.questions.iter().any(|question| !question.is_optional)
     }
 
     pub fn within(&mut self, segment: Segment, walk: impl FnOnce(&mut Self)) {
@@ -111,7 +113,7 @@ impl<'a> Report<'a> {
     pub fn within_release(&mut self, walk: impl FnOnce(&mut Self)) {
         let was_muted = std::mem::take(&mut self.is_muted);
         let first = self.questions.len();
-        walk(self);
+        self.with_tolerated(false, walk);
         self.is_muted = was_muted;
         if was_muted && self.questions[first..].iter().any(|question| !question.answers.is_empty()) {
             self.asking_releases.push(self.at.clone());
@@ -119,6 +121,22 @@ impl<'a> Report<'a> {
                 question.wait.alternatives.push(format!("rollbook cancel {}", self.run));
             }
         }
+    }
+
+    /// Walks a member whose questions are optional if the run can do without it.
+    pub fn tolerated_if(&mut self, condition: bool, walk: impl FnOnce(&mut Self)) {
+        self.with_tolerated(self.is_tolerated || condition, walk);
+    }
+
+    /// Walks a part whose questions are not optional if it is releasing a hold, since the run cannot end before that.
+    pub fn releasing_if(&mut self, condition: bool, walk: impl FnOnce(&mut Self)) {
+        self.with_tolerated(self.is_tolerated && !condition, walk);
+    }
+
+    fn with_tolerated(&mut self, is_tolerated: bool, walk: impl FnOnce(&mut Self)) {
+        let before = std::mem::replace(&mut self.is_tolerated, is_tolerated);
+        walk(self);
+        self.is_tolerated = before;
     }
 
     pub fn muted_if(&mut self, condition: bool, walk: impl FnOnce(&mut Self)) {
@@ -209,7 +227,7 @@ impl<'a> Report<'a> {
         self.questions.push(Question {
             wait,
             answers: Vec::new(),
-            is_optional: false,
+            is_optional: self.is_tolerated,
             is_failure: false,
             unskippable: None,
             at: self.at.clone(),

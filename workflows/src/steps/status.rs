@@ -19,8 +19,14 @@ impl Graph {
             });
         };
         match report.detail {
-            Detail::FirstWait => self.flag_counts.waiting().take(1).for_each(|node| visit(node, report)),
-            Detail::Waits => self.flag_counts.waiting().for_each(|node| visit(node, report)),
+            Detail::FirstWait | Detail::Waits => {
+                for node in self.flag_counts.waiting() {
+                    visit(node, report);
+                    if report.is_full() {
+                        break;
+                    }
+                }
+            }
             Detail::All => {
                 let mut reversals = Vec::new();
                 for node in def.dag().order() {
@@ -131,7 +137,7 @@ impl StepState {
             // A failed release is a question if it holds a member up. Anywhere else the hold is only listed.
             let release = if member.is_some() { hold.release.as_ref() } else { hold.pending_release() };
             if let Some(job) = release {
-                job.report(scope, report);
+                report.releasing_if(hold.pending_release().is_some(), |report| job.report(scope, report));
             }
             let (since, error) = (hold.since.time, hold.error().map(str::to_owned));
             let is_releasing = hold.release.as_ref().is_some_and(|job| job.status_flags(false).busy);

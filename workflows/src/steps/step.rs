@@ -266,6 +266,7 @@ impl StepState {
         if let Some(hold) = &self.hold {
             let of_release = hold.pending_release().map(of_job).unwrap_or_default();
             flags = flags | StatusFlags { holding: true, open: false, ..of_release };
+            flags.release_asks |= of_release.waiting;
             flags.must_release |= hold.release.is_none();
             flags.releasing |= hold.pending_release().is_some();
         }
@@ -393,7 +394,7 @@ impl StepState {
         }
     }
 
-    /// Ends a job once the child that it runs has ended. While the run winds up, it also drops the job's deadline.
+    /// Ends a job once the child that it runs has ended. While the run winds up, it also stops the job's timer.
     fn end_child(&self, job: &Job, def: &Step, scope: Scope, directive: Directive) -> Option<Decision> {
         let child = self.child.as_ref()?;
         let fail =
