@@ -35,7 +35,9 @@ const UNREACHABLE: Duration = Duration::from_secs(600);
 const UNREACHABLE_WHEN_STOPPING: Duration = Duration::from_secs(120);
 
 /// How ssh says that a host or a jump host is out of reach. A key that is refused must not be offered again and again.
-const OUT_OF_REACH: [&str; 7] = [
+const OUT_OF_REACH: [&str; 9] = [
+    JUMP_HOST_DOWN,
+    "Broken pipe",
     "connect to host",
     "connect failed",
     "Connection refused",
@@ -82,6 +84,14 @@ fn is_out_of_reach(cause: &str) -> bool {
     OUT_OF_REACH.iter().any(|words| cause.contains(words))
 }
 
+/// Adds to ssh's own message that the script has not run, so that a person knows that it is safe to retry.
+fn say_if_unstarted(mut report: Report) -> Report {
+    if let End::Disconnected { cause, was_sent: false } = &mut report.end {
+        *cause += "; nothing was run on the host";
+    }
+    report
+}
+
 /// True if the report says for certain what has become of a change.
 fn is_certain(report: &Report) -> bool {
     matches!(
@@ -99,9 +109,8 @@ impl Commands {
         };
         let script = Script { text: &remote.script, env: &env, sudo: remote.sudo.as_deref() };
         let report = if let Purpose::Change(ticket) = context.purpose {
-            self.change(ticket, &route, &script, remote.input.as_deref(), context)
-                .await
-                .unwrap_or_else(|report| report)
+            let change = self.change(ticket, &route, &script, remote.input.as_deref(), context);
+            say_if_unstarted(change.await.unwrap_or_else(|report| report))
         } else {
             let mut session = Session::new(&route, SessionKind::Read, |marker| script.read(marker).into());
             session.needs_new_connection = remote.needs_new_connection;
@@ -177,7 +186,7 @@ impl Commands {
         context: Context<'_>,
     ) -> Result<Report, Report> {
         let Context { request, stop, .. } = context;
-        let unstarted = |report: Report| match report.of_read().end {
+        let unstarted = |report: Report| match say_if_unstarted(report).of_read().end {
             End::Stopped => Report::from(End::NotStarted),
             end => end.into(),
         };

@@ -128,7 +128,11 @@ const JUMP_HOST_DOWN: &str = "the jump host is out of reach";
 /// Picks the line that gives the cause from the output of an ssh client that has failed to reach `host`.
 pub fn failure_cause(output: &str, host: &str) -> Option<String> {
     /// The client's name for the other end of a jump host or a `ProxyCommand`.
+    const PROXY: &str = "UNKNOWN port 65535";
     const PROXY_CLOSED: &str = "Connection closed by UNKNOWN";
+    /// What either client says if the link to the jump host drops while a connection is being set up.
+    const LINK_DROPPED: [&str; 4] =
+        ["Connection closed by", "Connection reset by", "closed by remote host", "Broken pipe"];
     /// Lines that the client prints around the real cause when a jump host or a `ProxyCommand` fails.
     const NOISE: [&str; 4] =
         ["Warning:", "stdio forwarding failed", "kex_exchange_identification:", PROXY_CLOSED];
@@ -138,14 +142,33 @@ pub fn failure_cause(output: &str, host: &str) -> Option<String> {
     let line = lines.max_by_key(|line| !NOISE.iter().any(|words| line.starts_with(words)))?;
     // A jump host that cannot reach the host says "connect failed" instead.
     let unreached = line.strip_prefix("connect to host ").and_then(|rest| rest.split(' ').next());
-    let is_jump_host = output.contains(PROXY_CLOSED)
-        && unreached.is_some_and(|name| !host.rsplit('@').take(1).any(|own| own.eq_ignore_ascii_case(name)));
+    let is_unreached =
+        unreached.is_some_and(|name| !host.rsplit('@').take(1).any(|own| own.eq_ignore_ascii_case(name)));
+    let has_dropped =
+        LINK_DROPPED.iter().any(|words| line.contains(words)) && !line.starts_with(PROXY_CLOSED);
+    let is_jump_host = output.contains(PROXY) && (is_unreached || has_dropped);
     Some(if is_jump_host { format!("{JUMP_HOST_DOWN}: {line}") } else { line.to_owned() })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_jump_host_that_drops_the_link_is_told_from_a_host_that_is_down() {
+        let is_jump_host = |said: &str| failure_cause(said, "web-1").unwrap().starts_with(JUMP_HOST_DOWN);
+        let through_jump_host = |said: &str| {
+            let after = "kex_exchange_identification: Connection closed by remote host";
+            is_jump_host(&format!("{said}\n{after}\nConnection closed by UNKNOWN port 65535"))
+        };
+        assert!(through_jump_host("Connection reset by 192.0.2.1 port 22"));
+        assert!(through_jump_host("Connection to bastion closed by remote host."));
+        assert!(is_jump_host("ssh_dispatch_run_fatal: Connection to UNKNOWN port 65535: Broken pipe"));
+        assert!(!through_jump_host("channel 0: open failed: connect failed: No route to host"));
+        assert!(!through_jump_host("ops@bastion: Permission denied (publickey)."));
+        assert!(!through_jump_host(""));
+        assert!(!is_jump_host("Connection closed by 192.0.2.7 port 22"));
+    }
 
     #[test]
     fn a_name_is_never_an_option_or_shell_text() {
