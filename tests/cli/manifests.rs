@@ -108,6 +108,13 @@ fn the_controller_refuses_an_option_that_would_do_nothing() {
 }
 
 #[test]
+fn a_controller_outside_the_cluster_gets_only_the_resource_definitions() {
+    let bed = Bed::new();
+    assert_eq!(column(&bed.json("manifests --only-crds")["items"], "kind"), ["CustomResourceDefinition"; 2]);
+    bed.exits(2, "manifests --only-crds --image mine").says("cannot be used with");
+}
+
+#[test]
 fn a_controller_for_one_namespace_gets_no_right_to_the_groups_of_another() {
     let list = Bed::new()
         .json("manifests --watch instancegroups --namespace shop --upgrade-resource ops/rolls.example.com");

@@ -38,6 +38,9 @@ pub struct ManifestOptions {
     /// Let the `crd` strategy submit these resources, such as instance-manager/rollingupgrades.upgrademgr.keikoproj.io
     #[arg(long, value_name = "NS/PLURAL.GROUP", value_parser = upgrade_resource)]
     upgrade_resource: Vec<[String; 3]>,
+    /// Print only the resource definitions, for a controller that runs outside the cluster
+    #[arg(long, conflicts_with_all = ["image", "upgrade_resource", "namespace", "config_namespace", "check_every", "set", "with"])]
+    only_crds: bool,
     #[command(flatten)]
     controller: ControllerOptions,
 }
@@ -69,6 +72,9 @@ pub fn manifests(mut options: ManifestOptions) -> Result<Vec<Value>, Error> {
     }
     let mut objects = Vec::from_iter(options.controller.watch.iter().map(|kind| definition(*kind)));
     objects.extend(options.instance_class.iter().map(|kind| class_definition(kind)));
+    if options.only_crds {
+        return Ok(objects);
+    }
     let restricted = json!({"name": NAME, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}});
     objects.push(object("v1", "Namespace", restricted, json!({})));
     if watches(Kind::NodeGroups) && !options.controller.settings().contains_key("standby_namespace") {

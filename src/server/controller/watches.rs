@@ -39,6 +39,12 @@ impl Controller {
                 let objects = match objects {
                     Ok(objects) => objects,
                     Err(_) if was_failing => return,
+                    Err(error) if error.code() == Some(404) => {
+                        return tracing::warn!(
+                            "{error}; still trying. If the cluster lacks its CustomResourceDefinition, \
+                             `rollbook manifests --only-crds` prints that"
+                        );
+                    }
                     Err(error) => return tracing::warn!("{error}; still trying"),
                 };
                 for ((namespace, name), _) in known.extract_if(.., |key, _| !objects.contains_key(key)) {

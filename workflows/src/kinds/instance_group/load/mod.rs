@@ -156,6 +156,10 @@ fn load_group(library: &mut Library, node: &Node, includer: &Includer) -> Result
             )?;
         }
     }
+    let origins = origins(&own, &resource, &defaults.boundaries);
+    reader.warnings.extend(origins.iter().filter(|origin| origin.overrode.is_some()).map(|origin| {
+        format!("the group's own value has no effect, because of the ConfigMap's boundaries: {origin}")
+    }));
     Ok(Provisioning {
         no_cluster,
         drain: DrainPolicy::from_settings(&reader.settings)?,
@@ -167,7 +171,7 @@ fn load_group(library: &mut Library, node: &Node, includer: &Includer) -> Result
         drain_timeout: reader.settings.period(reader.place, "drain_timeout", DRAIN_TIMEOUT)?,
         ready_timeout: reader.settings.period(reader.place, "ready_timeout", READY_TIMEOUT)?,
         resolved: resource.to_json(),
-        origins: origins(&own, &resource, &defaults.boundaries),
+        origins,
         name: reader.name,
         namespace: reader.namespace,
         warnings: reader.warnings,

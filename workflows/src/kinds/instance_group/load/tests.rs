@@ -186,8 +186,16 @@ fn origins_tell_who_gave_each_value_and_what_was_overridden() {
     ] {
         assert!(lines.iter().any(|other| other == line), "{line} is not among {lines:#?}");
     }
+    let (overridden, others): (Vec<_>, Vec<_>) =
+        group.warnings.iter().partition(|it| it.starts_with("the group's own value has no effect"));
+    assert_eq!(overridden.len(), 3, "{overridden:#?}");
+    assert!(
+        overridden
+            .iter()
+            .any(|it| it.ends_with(r#"keyPairName is cleared (restricted), overriding the group's "mine""#))
+    );
     assert_eq!(
-        group.warnings,
+        others,
         [
             "`spec.eks.minSize` in the defaults has no effect, because it is in no boundary",
             "`spec.eks.configuration.imge` in the defaults matches no field; did you mean `spec.eks.configuration.image`?",
