@@ -125,6 +125,14 @@ fn a_budget_binds_a_run_that_was_under_way_before_it() {
 }
 
 #[test]
+fn a_plan_shows_a_full_budget_that_only_later_members_are_in() {
+    let bed = guarded(&format!("members: [b, c]\n{HEALTH}"));
+    assert_eq!(bed.json("plan job.yaml")["blockers"], json!([]));
+    bed.touch("c.dead");
+    bed.ok("plan job.yaml").says("b must wait, because budget db has no room");
+}
+
+#[test]
 fn no_answer_and_no_exclusion_gets_past_a_member_that_the_budget_finds_down() {
     let bed = guarded(&format!("members: [a, b, c]\n{HEALTH}"));
     bed.touch("c.dead");

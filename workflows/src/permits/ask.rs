@@ -33,8 +33,8 @@ pub async fn ask(request: &PermitRequest, outside: &impl Outside, cache: &Permit
     }
     let (need, waiter, seen) =
         (request.need, request.waiter.clone(), request.seen.clone().unwrap_or_default());
-    let (taken, budgets, warnings) = Default::default();
-    Answer { need, waiter, seen, taken, budgets, warnings, verdict: Verdict::Wait(obstacle) }
+    let (taken, budgets, budget_members, warnings) = Default::default();
+    Answer { need, waiter, seen, taken, budgets, budget_members, warnings, verdict: Verdict::Wait(obstacle) }
 }
 
 /// Makes every holder ask again before its next take, because a standing budget or a freeze has come into force.
@@ -88,11 +88,13 @@ async fn attempt(
     let Some(view) = View::new(request, &ledger, outside, cache).await? else { return Ok(None) };
     let mut waiter = request.waiter.clone();
     let Some(verdict) = view.verdict(&mut waiter, checks).await? else { return Ok(None) };
-    let budgets = view.budgets.iter().filter(|(_, overlaps)| *overlaps).map(|(it, _)| it.name.clone());
+    let binding = || view.budgets.iter().filter(|(_, overlaps)| *overlaps).map(|(budget, _)| budget);
+    let budgets = binding().map(|it| it.name.clone()).collect();
+    let budget_members = binding().filter(|_| request.planned.is_some()).map(|it| it.list.clone()).collect();
     let (need, taken) = (request.need, ledger.version(&request.key).taken);
     let warnings =
         if request.is_first { forgotten_scopes(request, &ledger, outside, cache).await? } else { Vec::new() };
-    Ok(Some(Answer { need, waiter, taken, budgets: budgets.collect(), warnings, seen: view.seen, verdict }))
+    Ok(Some(Answer { need, waiter, taken, budgets, budget_members, warnings, seen: view.seen, verdict }))
 }
 
 /// Warns of the standing budgets that a run would obey, if its definition had not left their `scope` out.

@@ -15,7 +15,7 @@ pub struct Limit {
 }
 
 /// A list's ids. Each has its values of the fields that a [`Limit::max_per`] names, in the order of those names.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct MemberList {
     values: HashMap<String, Vec<String>>,
     /// How many members have each value, by the field's position.

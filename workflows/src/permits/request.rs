@@ -142,6 +142,9 @@ pub struct Answer {
     pub taken: Vec<String>,
     /// The standing budgets that have members of its list.
     pub budgets: Vec<String>,
+    /// For a plan, the members of each of those budgets. It is never stored.
+    #[serde(skip)]
+    pub budget_members: Vec<MemberList>,
     /// For a first request without a scope, a warning for each standing budget that has its ids in another scope.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,

@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::Arc};
 use super::{HealthCheckEvent, Rollout, RolloutSpec, budget::Counting};
 use crate::{
     guards::{FEWEST_TO_COMPARE, Guard, Metric},
-    permits::{FreezeScope, Holder, Need, OutElsewhere, PermitRequest},
+    permits::{FreezeScope, Holder, MemberList, Need, OutElsewhere, PermitRequest},
     prelude::*,
 };
 
@@ -148,15 +148,15 @@ impl Rollout {
         check: impl FnOnce(&mut Self, &mut Planner),
     ) {
         self.name_nodes(spec);
-        let mut request = self.planned_request(spec, scope);
+        let (mut request, mut budgets) = (self.planned_request(spec, scope), Vec::new());
         if let Outcome::Answered(answer) = (planner.read)(self.read_ledger(spec, scope)) {
             planner.plan.warnings.extend(answer.warnings);
             self.note_elsewhere(&answer.seen.out);
             planner.plan.standing_budgets.extend(answer.budgets);
-            request.seen = Some(answer.seen);
+            (request.seen, budgets) = (Some(answer.seen), answer.budget_members);
         }
         check(self, planner);
-        self.plan_first_permit(spec, request, planner);
+        self.plan_waits(spec, request, &budgets, planner);
     }
 
     /// Polls the members, and returns those that are down.
@@ -205,8 +205,15 @@ impl Rollout {
         }
     }
 
-    /// Adds what the first member would wait for, and the permits that later members would wait for.
-    fn plan_first_permit(&self, spec: RolloutSpec, mut request: PermitRequest, planner: &mut Planner) {
+    /// Adds what the first member would wait for, the same for the first member in each standing budget, and the permits
+    /// that later members would wait for.
+    fn plan_waits(
+        &self,
+        spec: RolloutSpec,
+        mut request: PermitRequest,
+        budgets: &[MemberList],
+        planner: &mut Planner,
+    ) {
         let is_held = |index: &&usize| {
             let member = &self.queue[**index];
             member.rank.is_some() && member.flags.elsewhere > Some(OutElsewhere::Shared)
@@ -218,8 +225,17 @@ impl Rollout {
             .filter(is_held)
             .map(|&index| spec.permit_id(&self.queue[index].member).into());
         let later = Vec::from_iter(held.filter(|id| !want.members.contains(id)));
+        let first_in = |budget: &MemberList| {
+            let ids = self.queue.waiting().map(|member| spec.permit_id(&member.member).into_owned());
+            ids.filter(|id| !later.contains(id)).find(|id| budget.contains(id))
+        };
+        let firsts =
+            BTreeSet::from_iter(budgets.iter().filter_map(first_in).filter(|id| !want.members.contains(id)));
+        let firsts = firsts.into_iter().map(|id| (vec![id], None));
         request.need = Need::Take;
-        for (members, lacks_room) in [(want.members, want.lacks_room), (later, None)] {
+        for (members, lacks_room) in
+            [(want.members, want.lacks_room), (later, None)].into_iter().chain(firsts)
+        {
             request.lacks_room = lacks_room;
             request.waiter.members = members;
             if !request.waiter.members.is_empty()

@@ -42,7 +42,9 @@ pub fn alone(request: &PermitRequest) -> Outcome {
     };
     let (need, waiter, (seen, taken, budgets, warnings)) =
         (request.need, request.waiter.clone(), Default::default());
-    Outcome::Answered(Answer { need, waiter, seen, taken, budgets, warnings, verdict }.into())
+    Outcome::Answered(
+        Answer { need, waiter, seen, taken, budgets, budget_members: Vec::new(), warnings, verdict }.into(),
+    )
 }
 
 fn operator() -> Actor {
