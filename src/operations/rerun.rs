@@ -34,7 +34,7 @@ impl Service {
         let reader = self.read(&self.find(run).await?.id).await?;
         let Submission { definition, folder, mut selection, purpose, title, .. } =
             reader.core().state().latest().clone();
-        let Status { id: earlier, summary, members, .. } = self.status_of(reader).await?;
+        let Status { id: earlier, summary, members, course, driver, .. } = self.status_of(reader).await?;
         let traits = definition.body.traits();
         if traits.owns_resources
             || traits.starts_in_freeze
@@ -49,9 +49,20 @@ impl Service {
             )));
         }
         if !summary.state.is_final() {
+            let advice = match (course, driver) {
+                (Some(_), None) => {
+                    format!("It is ending already, and `rollbook resume {earlier}` finishes that")
+                }
+                (Some(_), Some(_)) => {
+                    format!("It is ending already, and `rollbook wait {earlier}` waits for that")
+                }
+                (None, _) => format!(
+                    "`rollbook status {earlier}` shows how to continue it, or to retry its failures. \
+                     `rollbook cancel {earlier}` ends it, and puts its healthy members back in service"
+                ),
+            };
             return Err(Error::Conflict(format!(
-                "run {earlier} is {}, so a new run could change its members twice.\n\
-                 `rollbook status {earlier}` shows how to continue it, and `rollbook cancel {earlier}` ends it",
+                "run {earlier} is {}, so a new run could change its members twice.\n{advice}",
                 summary.state
             )));
         }

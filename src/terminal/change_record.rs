@@ -24,6 +24,11 @@ pub struct ChangeRecord {
     submitted_by: Option<String>,
     reason: Option<String>,
     params: BTreeMap<String, String>,
+    /// The members that `--only` has limited the run to, and those that `--exclude` has left out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    only: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    excluded: Vec<String>,
     /// The name of each step of the definition, and what it does.
     actions: Vec<[String; 2]>,
     submitted: Time,
@@ -138,6 +143,8 @@ impl ChangeRecord {
             submitted_by: None,
             reason: None,
             params: BTreeMap::new(),
+            only: Vec::new(),
+            excluded: Vec::new(),
             actions: Vec::new(),
             submitted: summary.created,
             ended: summary.state.is_final().then_some(summary.updated),
@@ -190,6 +197,11 @@ impl ChangeRecord {
                 self.params = params.map(|(name, value)| (name.clone(), text(value))).collect();
                 gather_actions(definition, &mut self.actions);
             }
+            let selected = |key: &str| {
+                let ids = line.fields.get("selection").and_then(|selection| selection[key].as_array());
+                ids.into_iter().flatten().map(text).collect()
+            };
+            (self.only, self.excluded) = (selected("only"), selected("exclude"));
             (self.submitted_by, self.reason) = (line.by.or(submitter.map(str::to_owned)), line.reason);
         } else if let Some(by) = line.by.clone().filter(|_| line.r#type != "run_refused") {
             let (time, reason) = (line.time, line.reason.clone());
@@ -201,6 +213,7 @@ impl ChangeRecord {
 
     pub fn markdown(&self) -> String {
         let params = Vec::from_iter(self.params.iter().map(|(name, value)| format!("{name}={value}")));
+        let listed = |items: &[String]| (!items.is_empty()).then(|| items.join(", "));
         let facts = [
             ("Definition", Some(format!("{} {}", self.kind, self.name))),
             ("Result", Some(self.state.to_string())),
@@ -208,14 +221,16 @@ impl ChangeRecord {
                 "Members",
                 (!self.members.is_empty()).then(|| count_states(self.members.iter().map(|row| row.state))),
             ),
+            ("Limited to", listed(&self.only)),
+            ("Excluded", listed(&self.excluded)),
             ("Cause", self.cause.clone()),
             ("Submitted by", self.submitted_by.clone()),
             ("Reason", self.reason.clone()),
-            ("Parameters", (!params.is_empty()).then(|| params.join(", "))),
+            ("Parameters", listed(&params)),
             ("Submitted", Some(moment(self.submitted))),
             ("Ended", self.ended.map(moment)),
             ("Pruned from its history", self.trimmed.map(|events| format!("events 1 to {events}"))),
-            ("Holds in force", (!self.holds.is_empty()).then(|| self.holds.join(", "))),
+            ("Holds in force", listed(&self.holds)),
         ];
         let facts = facts
             .into_iter()

@@ -77,6 +77,7 @@ pub fn headline(status: &Status) -> String {
         Some(WindDown::Failing) => " (failing)",
         Some(WindDown::Cancelling) => " (cancelling)",
         Some(WindDown::RollingBack) => " (rolling back)",
+        None if status.summary.state == State::Succeeded && status.summary.failed > 0 => " (with failures)",
         None => "",
     };
     format!("{} {state}{word}{course}{counts}\n{cause}", status.id)
@@ -166,11 +167,19 @@ fn activity(work: &Activity) -> [String; 1] {
         "look" => "watching for a change",
         "survey" => "checking the members' health",
         "listing" => "listing the members",
-        "silences" => "keeping alerts silenced",
+        "permits" => "asking for permits",
         other => other,
     };
     let line = work.last_line.as_ref().map(|line| format!(": {line}")).unwrap_or_default();
     [format!("{place}  {what}{}{line}", until.unwrap_or_default()).trim_start().to_owned()]
+}
+
+/// The work that the run has begun and not ended.
+fn under_way(status: &Status) -> String {
+    let heading = if status.driver.is_some() { "Under way" } else { "Under way when rollbook last ran it" };
+    // The renewal of silences stays open after they have ended. Those in force are listed with the holds.
+    let work = Vec::from_iter(status.activity.iter().filter(|work| work.what != "silences").cloned());
+    section(heading, table(&work, |_| true, activity))
 }
 
 fn members(members: &[MemberStatus], now: Time) -> String {
@@ -252,7 +261,7 @@ pub fn render(status: &Status, now: Time) -> String {
             table(&status.unaccounted, |_| true, |id| [id.clone()]),
         ),
         section("Steps", table(&status.steps, |step| is_notable(step.state), step)),
-        section("Under way", table(&status.activity, |_| true, activity)),
+        under_way(status),
     ]
     .concat()
 }

@@ -24,7 +24,7 @@ fn no_run_starts_and_no_permit_is_granted_unless_a_person_breaks_the_freeze_with
     bed.ok("freeze");
     assert!(bed.json("plan job.yaml")["blockers"].to_string().contains("frozen"));
     bed.exits(3, "run job.yaml --id held").says("frozen");
-    bed.exits(3, "permit acquire a").says("frozen");
+    bed.exits(3, "permit acquire a").says("frozen").says("--break-freeze");
     bed.exits(2, "resume held --break-freeze").says("--reason");
     bed.saw("");
     bed.ok("resume held --break-freeze --reason hotfix");

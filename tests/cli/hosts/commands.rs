@@ -103,6 +103,13 @@ fn a_report_gives_no_start_to_a_member_that_was_only_prepared() {
 }
 
 #[test]
+fn a_report_names_the_members_that_were_left_out() {
+    let bed = Bed::roll("members: [a, b, c]");
+    bed.ok("run job.yaml --only a,b --exclude b --id job");
+    bed.ok("report job").says("- Limited to: a, b\n- Excluded: b\n");
+}
+
+#[test]
 fn a_report_has_the_commands_of_conditions_and_gates() {
     let bed = Bed::with(
         "kind: rolling-update\nmembers: [a]\nonly_if: {run: echo due}\neach: [{run: 'true'}]\nhealth: {run: echo well}",
@@ -116,7 +123,12 @@ fn a_run_that_has_not_ended_is_not_run_again() {
     let bed = Bed::roll("members: [a, b]");
     bed.spoil("patch b");
     bed.exits(3, "run job.yaml");
-    bed.exits(2, "rerun job").says("could change its members twice");
+    bed.exits(2, "rerun job").says("could change its members twice").says("`rollbook cancel job` ends it");
+    bed.ok("cancel job");
+    bed.exits(2, "rerun job").says("`rollbook resume job` finishes that");
+    bed.exits(1, "resume job");
+    bed.mend("patch b");
+    bed.ok("rerun job --failed");
 }
 
 #[test]
@@ -193,4 +205,21 @@ fn every_template_is_valid_rehearses_and_overwrites_nothing() {
         bed.ok(&format!("rehearse {name}.yaml"));
         bed.exits(2, &format!("init {name}")).says("exists already");
     }
+}
+
+#[test]
+fn status_does_not_say_that_work_is_under_way_once_no_process_runs_it() {
+    let bed = Bed::with("kind: workflow\nsteps: [{sleep: 1h}]");
+    let engine = bed.spawn("run job.yaml --id job");
+    engine.await_words("step-1: started");
+    bed.ok("status job").says("Under way\n");
+    engine.kill();
+    bed.ok("status job").says("Under way when rollbook last ran it\n");
+}
+
+#[test]
+fn a_run_that_tolerated_a_failure_does_not_just_say_that_it_succeeded() {
+    let bed =
+        Bed::with("kind: rolling-update\nmembers: [a]\nbudget: {max_failures: 1}\neach: [{run: 'false'}]");
+    bed.exits(5, "run job.yaml --id job").says("job succeeded (with failures): members 1 failed");
 }

@@ -203,7 +203,8 @@ impl FleetLock {
 
     pub fn report(&self, name: &str, report: &mut Report) {
         if let Lock::Wanted { holder: Some(holder), since, .. } = &self.lock {
-            let commands = ["resume", "cancel"].map(|command| format!("rollbook {command} {holder}"));
+            let commands =
+                ["status", "resume", "cancel"].map(|command| format!("rollbook {command} {holder}"));
             report.add_wait(*since, format!("fleet {name} is locked by run {holder}"), commands.into());
         }
         if self.before.is_some() && self.lock != Lock::Held {

@@ -159,7 +159,9 @@ impl Kind for HandPermitMachine {
                 ) {
                     (Some(obstacle), _) => {
                         let fix = match &obstacle.freeze {
-                            Some(freeze) => Some(freeze.fix()),
+                            Some(_) => {
+                                Some("the same command with --break-freeze, if the work cannot wait".into())
+                            }
                             None if obstacle.is_work_by_hand() => Some("rollbook members --out".into()),
                             None => obstacle.fixes.first().cloned(),
                         };
