@@ -133,6 +133,19 @@ fn a_plan_shows_a_full_budget_that_only_later_members_are_in() {
 }
 
 #[test]
+fn a_plan_shows_no_blocker_for_a_drained_member_that_the_run_returns_to_service_first() {
+    let bed = Bed::roll("members: [a, b, c]\non_failure: fail");
+    bed.write("db.yaml", &format!("kind: budget\nname: db\nmembers: [b, c]\n{HEALTH}"));
+    bed.ok("submit db.yaml");
+    bed.spoil("patch a");
+    bed.exits(1, "run job.yaml");
+    bed.mend("patch a");
+    bed.ok("members --out").says("a ");
+    assert_eq!(bed.json("plan job.yaml")["blockers"], json!([]));
+    bed.ok("run job.yaml");
+}
+
+#[test]
 fn no_answer_and_no_exclusion_gets_past_a_member_that_the_budget_finds_down() {
     let bed = guarded(&format!("members: [a, b, c]\n{HEALTH}"));
     bed.touch("c.dead");

@@ -229,6 +229,9 @@ impl Rollout {
             let ids = self.queue.waiting().map(|member| spec.permit_id(&member.member).into_owned());
             ids.filter(|id| !later.contains(id)).find(|id| budget.contains(id))
         };
+        // The run begins with a member that an ended run has left drained, so that one is back before the others' turn.
+        let inherits = self.queue.waiting().any(|member| member.flags.elsewhere == Some(OutElsewhere::Left));
+        let budgets = if inherits { &[] } else { budgets };
         let firsts =
             BTreeSet::from_iter(budgets.iter().filter_map(first_in).filter(|id| !want.members.contains(id)));
         let firsts = firsts.into_iter().map(|id| (vec![id], None));
