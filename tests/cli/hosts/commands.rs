@@ -122,7 +122,7 @@ fn a_report_has_the_commands_of_conditions_and_gates() {
 fn a_run_that_has_not_ended_is_not_run_again() {
     let bed = Bed::roll("members: [a, b]");
     bed.spoil("patch b");
-    bed.exits(3, "run job.yaml");
+    bed.exits(3, "run job.yaml --id job");
     bed.exits(2, "rerun job").says("could change its members twice").says("`rollbook cancel job` ends it");
     bed.ok("cancel job");
     bed.exits(2, "rerun job").says("`rollbook resume job` finishes that");
