@@ -156,7 +156,9 @@ async fn the_first_step_on_a_host_waits_for_a_jump_host_once_another_host_has_an
     let cut_link = || fs::write(sshd.bed.path("ssh_config"), format!("{jump}\n{config}")).unwrap();
     let mend_link = || fs::write(sshd.bed.path("ssh_config"), &config).unwrap();
     cut_link();
-    assert_failed(&sshd.change("true").await, "the jump host is out of reach: connect to host 127.0.0.1");
+    let first = sshd.change("true").await;
+    assert_failed(&first, "the jump host or proxy is out of reach: connect to host 127.0.0.1");
+    assert_failed(&first, "Connection refused; this attempt ran nothing on the host");
 
     mend_link();
     assert_eq!(sshd.change("true").await, done(""));

@@ -84,10 +84,10 @@ fn is_out_of_reach(cause: &str) -> bool {
     OUT_OF_REACH.iter().any(|words| cause.contains(words))
 }
 
-/// Adds to ssh's own message that the script has not run, so that a person knows that it is safe to retry.
+/// Adds to ssh's own message that this attempt has changed nothing, so that a person knows that it is safe to retry.
 fn say_if_unstarted(mut report: Report) -> Report {
     if let End::Disconnected { cause, was_sent: false } = &mut report.end {
-        *cause += "; nothing was run on the host";
+        *cause = format!("{}; this attempt ran nothing on the host", cause.trim_end_matches('.'));
     }
     report
 }

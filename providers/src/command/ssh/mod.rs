@@ -123,7 +123,7 @@ fn validate_name<'a>(what: &str, name: &'a str) -> Result<&'a str, String> {
 }
 
 /// What [`failure_cause`] starts with if it is not the host that is out of reach, but a jump host on the way there.
-const JUMP_HOST_DOWN: &str = "the jump host is out of reach";
+const JUMP_HOST_DOWN: &str = "the jump host or proxy is out of reach";
 
 /// Picks the line that gives the cause from the output of an ssh client that has failed to reach `host`.
 pub fn failure_cause(output: &str, host: &str) -> Option<String> {
