@@ -43,5 +43,5 @@ pub(crate) use self::{
         WrittenSteps, check_listing_request, command, http, inline, load, local_command, one_of, request,
         retry, run, server, ssh,
     },
-    step::LEASE,
+    step::{Impact, LEASE},
 };

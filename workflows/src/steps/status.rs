@@ -45,6 +45,11 @@ impl Graph {
         def.find(name).map(|node| self.steps[node].shown_state(&def[node]))
     }
 
+    /// What is known of the effect of one step's action, over all its attempts.
+    pub fn impact_of(&self, def: &Steps, name: &str) -> Impact {
+        def.find(name).map_or(Impact::None, |node| self.steps[node].impact)
+    }
+
     /// The name of a step that runs or waits.
     pub fn current_step<'a>(&self, def: &'a Steps) -> Option<&'a str> {
         let is_current = |&node: &StepIndex| {

@@ -8,7 +8,7 @@ use crate::{
     prelude::*,
     rollout::{MemberState, Rollout},
     run::Selection,
-    steps::field,
+    steps::{Impact, field},
     syntax::template::budget::WorkBudget,
 };
 
@@ -79,10 +79,10 @@ impl InPlaceMachine {
         let is_new = |it: &&Member| def.identity(it).is_some_and(|id| !self.memory.known.contains(&id));
         let (queue, terminated) = (&rollout.queue, BTreeSet::from_iter(&self.memory.terminated));
         let unskipped = || queue.iter().filter(|member_state| !member_state.flags.is_skipped);
-        let under_way = unskipped().filter(|member_state| {
-            member_state.graph.is_some()
-                && member_state.state != State::Pending
-                && !terminated.contains(&member_state.member.id)
+        let under_way = unskipped().filter(|MemberState { member, graph, state, .. }| {
+            graph.is_some()
+                && (*state != State::Pending || self.memory.sent_terminate.contains(&member.id))
+                && !terminated.contains(&member.id)
         });
         let spare =
             listed.iter().filter(is_new).count().saturating_sub(self.owed(def).len() + under_way.count());
@@ -104,8 +104,8 @@ impl InPlaceMachine {
                 None if member_state.state == State::Succeeded && member_state.graph.is_some() => {}
                 // A member that the run has terminated uses up the budget until its replacement has passed the gate.
                 None if terminated.contains(&known.id) => {}
-                // So does one whose termination was cut short, and has evidently gone through.
-                None if def.replaces() && was_termination_cut_short(def, member_state) => {}
+                // So does one whose termination was cut short or reported a failure, and has evidently gone through.
+                None if self.memory.sent_terminate.contains(&known.id) => {}
                 // The run's own hold may be what hides a member from the listing, so only a person gives that one up.
                 None if member_state.status_flags().holding || member_state.flags.elsewhere.is_some() => {}
                 None if !is_replaced || is_pending => gone.push(known.id.clone()),
@@ -121,10 +121,13 @@ impl InPlaceMachine {
     }
 }
 
-/// True if the member's `terminate` was stopped or left no result, so that nobody knows whether its machine has ended.
+/// True if an attempt of the member's `terminate` was stopped or left no result, so that nobody knows whether its machine
+/// has ended.
 pub(super) fn was_termination_cut_short(def: &InPlace, member: &MemberState) -> bool {
-    let state = member.graph.as_ref().and_then(|graph| graph.state_of(&def.each, TERMINATE_STEP));
-    matches!(state, Some(State::Cancelled | State::Waiting))
+    member.graph.as_ref().is_some_and(|graph| {
+        matches!(graph.state_of(&def.each, TERMINATE_STEP), Some(State::Cancelled | State::Waiting))
+            || graph.impact_of(&def.each, TERMINATE_STEP) == Impact::Unknown
+    })
 }
 
 /// Fails if `ec2` is to terminate a node that is no EC2 instance, such as one on Fargate. It would be drained in vain.

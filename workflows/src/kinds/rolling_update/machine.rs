@@ -107,6 +107,11 @@ impl Kind for InPlaceMachine {
         rollout.apply(def.spec(), at, event, stamp, notes)?;
         let ([Segment::Member(id), rest @ ..], true) = (at, def.replaces()) else { return Ok(()) };
         let member = &rollout.queue[rollout.queue.find(id)?];
+        if let ([Segment::Step(step)], Event::Step(JobEvent::Started { .. })) = (rest, event)
+            && step == TERMINATE_STEP
+        {
+            self.memory.sent_terminate.insert(id.clone());
+        }
         if let ([Segment::Step(step)], Event::Step(_), Some(graph)) = (rest, event, &member.graph)
             && step == TERMINATE_STEP
             && matches!(graph.state_of(&def.each, step), Some(State::Succeeded | State::Skipped))
@@ -242,6 +247,7 @@ impl InPlaceMachine {
                 self.memory.known = BTreeSet::from_iter(known.iter().cloned()).into();
                 self.memory.passed_over.retain(|uid| self.memory.known.contains(uid));
                 self.memory.spare = 0;
+                self.memory.sent_terminate.clear();
                 self.memory.terminated.clear();
                 self.memory.perhaps_terminated.clear();
                 self.memory.cluster.clone_from(cluster);
