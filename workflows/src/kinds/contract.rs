@@ -202,8 +202,10 @@ pub(crate) trait Kind {
         false
     }
 
-    /// Removes the notes that keep its step's hold in force, because a person has released that by other means.
-    fn forget_hold(&self, _notes: &mut Notes) {}
+    /// The key of the note that keeps its step's hold in force, once it has written that.
+    fn claim(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// How a kind takes its work back.

@@ -196,9 +196,9 @@ impl Machine {
         with_kind!(&self.body, |kind| kind.convergence())
     }
 
-    /// Removes the notes for the hold that this child took, because a person has released it by other means.
-    pub fn forget_hold(&self, notes: &mut Notes) {
-        with_kind!(&self.body, |kind| kind.forget_hold(notes));
+    /// See [`Kind::claim`].
+    pub fn claim(&self) -> Option<&str> {
+        with_kind!(&self.body, |kind| kind.claim())
     }
 
     fn kind_flags(&self) -> StatusFlags {

@@ -2,6 +2,8 @@
 //!
 //! A step can have two jobs at once: one for its action or its undo, and one for the release of its hold.
 
+use rollbook_engine::Note;
+
 use super::job::{End, JobStage};
 use crate::{
     effect::SilenceOperation,
@@ -64,6 +66,9 @@ pub struct HoldState {
     pub has_lease: bool,
     /// What is known of an attempt to take the hold again, until such an attempt succeeds.
     pub retake: Impact,
+    /// The key of the note that keeps the hold in force. It is kept here, since each retake or release has a new child.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    claim: Option<String>,
 }
 
 impl HoldState {
@@ -122,20 +127,25 @@ impl StepState {
         if let [Segment::Part(_), rest @ ..] = at {
             let (child, used) =
                 self.child.as_mut().zip(def.child()).ok_or_else(|| illegal("a step with no child"))?;
-            return child.apply(&used.definition, rest, event, stamp, notes);
+            child.apply(&used.definition, rest, event, stamp, notes)?;
+            if let (Some(hold), Some(claim)) = (&mut self.hold, child.claim()) {
+                hold.claim = Some(claim.into());
+            }
+            return Ok(());
         }
         let ([], Some((kind, event))) = (at, event.as_job()) else { return Err(illegal("a step")) };
         if kind == JobKind::Release {
             let hold = self.hold.as_mut().ok_or_else(|| illegal("a step that holds nothing"))?;
+            if *event == (JobEvent::Forgotten {}) {
+                notes.extend(hold.claim.take().map(|key| Note { key, text: None }));
+            }
             if hold.release.get_or_insert_with(|| Job::new(kind)).apply(event, stamp).is_some() {
                 self.hold = None;
             }
-            match (event, def.release.as_ref().map(|task| &task.action), &self.child) {
-                (JobEvent::Started { params, .. }, Some(Action::Use(used)), _) => {
-                    self.child = Some(Machine::new(&used.definition, params.clone()).into());
-                }
-                (JobEvent::Forgotten {}, _, Some(child)) => child.forget_hold(notes),
-                _ => {}
+            if let JobEvent::Started { params, .. } = event
+                && let Some(Action::Use(used)) = def.release.as_ref().map(|task| &task.action)
+            {
+                self.child = Some(Machine::new(&used.definition, params.clone()).into());
             }
             return Ok(());
         }
@@ -149,10 +159,12 @@ impl StepState {
             JobEvent::Started { params, .. } => {
                 self.error = None;
                 if kind != JobKind::Undo && def.release.is_some() {
-                    let since = self.hold.as_ref().map_or(stamp, |hold| hold.since);
+                    let (since, claim) =
+                        self.hold.take().map_or((stamp, None), |hold| (hold.since, hold.claim));
                     let has_lease = def.traits().has_lease;
-                    self.hold =
-                        Some(HoldState { since, release: None, has_lease, retake: Impact::None }.into());
+                    self.hold = Some(
+                        HoldState { since, release: None, has_lease, retake: Impact::None, claim }.into(),
+                    );
                 }
                 if def.runs_child(kind)
                     && let Some(used) = def.child()

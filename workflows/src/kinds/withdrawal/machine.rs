@@ -67,7 +67,7 @@ impl Kind for WithdrawalMachine {
             }
             (Event::Sync(SyncEvent::Unclaimed { claim }), _) => {
                 self.claim = Some(claim.clone());
-                self.forget_hold(notes);
+                notes.push(Note { key: claim.clone(), text: None });
             }
             (Event::Sync(SyncEvent::Found { sync }), _) => {
                 if sync.as_ref().is_some_and(|head| self.samples(head)) {
@@ -169,8 +169,8 @@ impl Kind for WithdrawalMachine {
         })
     }
 
-    fn forget_hold(&self, notes: &mut Notes) {
-        notes.extend(self.claim.clone().map(|key| Note { key, text: None }));
+    fn claim(&self) -> Option<&str> {
+        self.claim.as_deref()
     }
 }
 
