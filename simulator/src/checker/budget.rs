@@ -75,6 +75,12 @@ impl Checker {
         let is_counted = |id: &&String| self.shared.is_listed(info.run, id) && !excused.contains(*id);
         let ill: Vec<&String> = world.unhealthy_from_start().filter(is_counted).collect();
         let is_in_place = self.shared.own.contains_key(&info.run);
+        // Replacements cannot be told apart. One that came for a node in doubt may have counted for another member.
+        // So may that of the first, once a person has given two members up.
+        let gone = excused.iter().filter(|id| world.is_gone(id));
+        let (unseen, owed): (Vec<_>, Vec<_>) =
+            gone.partition(|id| self.replaced_unseen.contains(&(info.run, id.to_string())));
+        let stand_ins = unseen.len() + owed.len().saturating_sub(1);
         let usage = self.usage(info.run, fleet);
         usage.recovering.remove(member);
         let was_down = usage.down.contains_key(member);
@@ -93,7 +99,7 @@ impl Checker {
         // Members that were unhealthy from the start count only at a member's first change. One that was admitted while
         // unhealthy may have recovered by its second.
         let ill = if is_first && !is_accepted && fleet.has_gate { &ill[..] } else { &[] };
-        let in_place = in_place(usage, fleet, ill, &excused, world);
+        let in_place = in_place(usage, fleet, ill, stand_ins, world);
         let in_group =
             fleet.group.as_ref().and_then(|budget| in_group(usage, budget, excused.len(), world, now));
         // Taking a member costs no budget if it is unhealthy already, or another run's hold keeps it out of service.
@@ -111,7 +117,7 @@ fn in_place(
     usage: &mut FleetUsage,
     fleet: &Fleet,
     ill: &[&String],
-    excused: &BTreeSet<String>,
+    stand_ins: usize,
     world: &World,
 ) -> Option<String> {
     let budget = fleet.most_down?;
@@ -123,8 +129,6 @@ fn in_place(
     }
     let down: BTreeSet<&String> = usage.down.keys().chain(ill.iter().copied()).collect();
     let most = budget.floor(usage.size).max(1);
-    // Replacements cannot be told apart. Once a person has given two members up, that of the first may count for another.
-    let stand_ins = excused.iter().filter(|id| world.is_gone(id)).count().saturating_sub(1);
     (down.len() > most + stand_ins).then(|| format!("so that {down:?} are down, and {most} may be"))
 }
 

@@ -88,6 +88,12 @@ pub struct Checker {
     silences: BTreeSet<String>,
     /// The steps that a person has had tried again.
     retried: BTreeSet<StepKey>,
+    /// The steps whose last listing was falsely empty.
+    misled: BTreeSet<StepKey>,
+    /// The nodes whose `terminate` has had an unknown outcome.
+    perhaps_terminated: BTreeSet<(usize, String)>,
+    /// Those of them whose replacement was already in service when a person gave them up.
+    replaced_unseen: BTreeSet<(usize, String)>,
     /// The members that a person has given up, or let go past a step.
     excused: BTreeSet<(usize, String)>,
     /// The members that a run has changed or seen fail, and whose holds it may therefore keep.
@@ -312,7 +318,12 @@ impl Checker {
                 self.released.remove(&step_key);
                 if let Some(member) = member {
                     self.fleets_of(run).for_each(|usage| usage.clear(&member));
-                    self.excused.insert((run, member));
+                    let is_replaced = world.is_gone(&member) && world.is_back(&member, entry.time);
+                    let given_up = (run, member);
+                    if is_replaced && self.perhaps_terminated.contains(&given_up) {
+                        self.replaced_unseen.insert(given_up.clone());
+                    }
+                    self.excused.insert(given_up);
                 }
             }
             // By confirming, the operator says that the listings are right again.

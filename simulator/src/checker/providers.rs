@@ -39,6 +39,16 @@ impl Checker {
         self.removals.began.retain(|(_, id), _| members.iter().all(|member| member.id != *id));
     }
 
+    /// Records whether the listing that a step has just been given is falsely empty.
+    pub fn note_listing(&mut self, info: &TaskInfo, is_false: bool) {
+        let step = super::step_key(info);
+        if is_false {
+            self.misled.insert(step)
+        } else {
+            self.misled.remove(&step)
+        };
+    }
+
     pub(super) fn check_provider_change(
         &mut self,
         info: &TaskInfo,
@@ -68,7 +78,8 @@ impl Checker {
         let has_key = |it: &&Member| it.tag(KEY_TAG) == Some(&creation.key);
         if let Some(duplicate) = state.live.values().find(has_key) {
             // The listing cannot show the first instance, and a person who was asked has had the create sent again.
-            if info.intended <= world.listings_empty_until && self.retried.contains(&super::step_key(info)) {
+            let step = super::step_key(info);
+            if self.misled.contains(&step) && self.retried.contains(&step) {
                 self.unseen_twins.extend(state.live.values().filter(has_key).map(|it| it.id.clone()));
             } else {
                 self.violate(Check::Double, format!("the create that made {} makes another", duplicate.id));

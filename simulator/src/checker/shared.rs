@@ -78,11 +78,17 @@ impl Checker {
             }
         }
         // A change whose outcome is unknown counts as made, so its member was under way before any later budget.
-        for entry in entries.iter().filter(|entry| matches!(entry.event, Event::Step(_))) {
-            if let Line { r#type, member: Some(member), .. } = Line::full(entry)
-                && r#type == "step_unknown"
-                && let Some(admitted) = self.shared.admitted.get(&(run, member.clone()))
-            {
+        let is_of_change =
+            |entry: &&Entry<Event>| matches!(entry.event, Event::Step(_) | Event::Undo(_) | Event::Redo(_));
+        for entry in entries.iter().filter(is_of_change) {
+            let Line { r#type, member: Some(member), step, .. } = Line::full(entry) else { continue };
+            if !r#type.ends_with("_unknown") {
+                continue;
+            }
+            if step.is_some_and(|step| step.ends_with("terminate")) {
+                self.perhaps_terminated.insert((run, member.clone()));
+            }
+            if let Some(admitted) = self.shared.admitted.get(&(run, member.clone())) {
                 self.shared.unfinished.entry((run, member)).or_insert(*admitted);
             }
         }

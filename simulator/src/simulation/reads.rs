@@ -165,7 +165,10 @@ impl Simulation {
                 self.poll_guard(info, guard, request)
             }
             _ if self.occurs(self.faults.failure / 2.0, Fault::ReadFailed) => failure(),
-            Work::List(request, _) => self.list(request),
+            Work::List(request, _) => {
+                self.checker.note_listing(info, self.now() < self.world.listings_empty_until);
+                self.list(request)
+            }
             Work::Probe(request) if request.env.contains_key("MEMBERS_OUT") => printed(""),
             Work::Probe(request) => match (self.checker.was_done(request), &request.target) {
                 (Some(true), _) => printed(""),

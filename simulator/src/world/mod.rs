@@ -164,7 +164,8 @@ impl World {
         self.unhealthy.get(id) != Some(&Unhealthy::Broken) && self.back_at.get(id).is_none_or(|at| *at <= now)
     }
 
-    pub(crate) fn is_gone(&self, id: &str) -> bool {
+    /// True if the machine has been terminated or destroyed.
+    pub fn is_gone(&self, id: &str) -> bool {
         self.gone.contains(id)
     }
 

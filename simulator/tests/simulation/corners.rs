@@ -23,8 +23,12 @@ struct Script {
 
 impl Script {
     fn new(text: &str, purpose: Purpose) -> Self {
+        Self::seeded(0, text, purpose)
+    }
+
+    fn seeded(seed: u64, text: &str, purpose: Purpose) -> Self {
         let (mut simulation, medium) =
-            (Simulation::new(0, world(&definition(text)), start()), Encoded::new(0));
+            (Simulation::new(seed, world(&definition(text)), start()), Encoded::new(0));
         simulation.store_in(Box::new(medium.clone()));
         let mut script = Self { simulation, medium, run: 0 };
         script.submit(text, purpose);
@@ -45,6 +49,10 @@ impl Script {
             news.any(|line| line.r#type == event || line.message.starts_with(event))
         };
         assert!(self.simulation.run_until(WORK, &mut |_| None, &has_come), "no {event}");
+    }
+
+    fn last_step(&self) -> Option<String> {
+        Line::brief(self.simulation.history(self.run).last()?).step
     }
 
     fn fail_changes(&mut self) {
@@ -193,6 +201,30 @@ fn a_second_cancel_gives_up_a_release_that_asks_and_a_later_release_asks_again()
     send_entry_again(&mut script);
 }
 
+#[test]
+fn forgetting_a_withdrawal_returns_its_member_to_the_sync_although_a_retake_was_cut_short() {
+    let mut script = Script::new(DNS, Purpose::Once);
+    script.ends(State::Succeeded);
+    script
+        .submit("{kind: rolling-update, members: [a], each: [{withdraw: dns}, {run: patch}]}", Purpose::Keep);
+    script.until("step_succeeded");
+    script.fail_changes();
+    script.until("member_failed");
+    script.calm();
+    script.signal(Signal::Answer { verb: Verb::Retry, target: SignalTarget::default() });
+    script.until("redo_started");
+    let target = SignalTarget { member: Some("a".into()), ..SignalTarget::default() };
+    script.signal(Signal::Answer { verb: Verb::Skip, target: target.clone() });
+    assert_eq!(script.ends(State::Succeeded), ["a"]);
+    script.signal(Signal::Release { target, forget: true });
+    assert_eq!(script.ends(State::Succeeded), [""; 0]);
+
+    script.submit(DNS, Purpose::Once);
+    script.ends(State::Succeeded);
+    let entries = script.simulation.world.entries("dns");
+    assert!(entries.iter().any(|entry| entry.tag("rollbook.member") == Some("a")));
+}
+
 /// A rollout in which `a` took a hold, failed within `max_failures`, and is to be released. `b` is still under way.
 fn releasing_a_tolerated_member(hold: &str, is_held: &str) -> Script {
     let mut script = Script::new(DNS, Purpose::Once);
@@ -281,6 +313,37 @@ fn a_terminated_node_uses_up_the_budget_in_the_next_attempt_of_its_rollout() {
     script.until("step_expired");
     script.ends(State::Succeeded);
     assert!(!script.simulation.status(script.run).needs_attention());
+}
+
+#[test]
+fn a_node_whose_terminate_went_through_unseen_uses_up_the_budget_although_the_repeat_failed() {
+    let terminate = "{http: {method: POST, url: 'http://cloud/end'}, on_unknown: repeat}";
+    let nodes = format!(
+        "{{kind: node-replacement, on_failure: fail, nodes: {{older_than: 9d}}, terminate: {terminate}}}"
+    );
+    let parent = format!("{{kind: workflow, steps: [{{use: {nodes}}}]}}");
+    let went_through = (0..8).filter(|&seed| {
+        let mut script = Script::seeded(seed, &parent, Purpose::Keep);
+        MEMBERS.iter().for_each(|id| script.simulation.world.add_node(id, None));
+        while script.last_step().is_none_or(|step| !step.ends_with("terminate")) {
+            script.until("step_started");
+        }
+        script.simulation.faults.loss = 1.0;
+        script.until("step_unknown");
+        script.fail_changes();
+        script.until("child_failed");
+        script.calm();
+        script.signal(Signal::Release { target: SignalTarget::default(), forget: false });
+        script.until("release_succeeded");
+        let is_gone = script.simulation.world.is_gone("a");
+        script.ends(State::Succeeded);
+        let mut lines = script.simulation.history(script.run).iter().map(Line::brief);
+        assert!(!lines.any(
+                |line| line.message.contains("has no replacement") || line.message.contains("timed out")
+            ));
+        is_gone
+    });
+    assert!(went_through.count() > 0);
 }
 
 const NODES: &str =
