@@ -140,6 +140,17 @@ fn a_node_that_another_has_replaced_in_the_meantime_is_not_terminated() {
 
 #[test]
 #[ignore = "needs a Kubernetes control plane"]
+fn a_retry_of_terminate_spares_the_node_that_has_taken_the_name() {
+    let pool = Pool::new("renamed", 1);
+    pool.set_env("SUFFIX", "");
+    let failing = "run: 'sh cloud; exit 1', retry: {attempts: 2, backoff: 100ms}";
+    pool.write("job.yaml", &pool.read("job.yaml").replace("run: sh cloud", failing));
+    pool.ok("run job.yaml");
+    assert_eq!(pool.terminated(), "renamed-1");
+}
+
+#[test]
+#[ignore = "needs a Kubernetes control plane"]
 fn anothers_cordon_counts_against_the_budget_and_is_never_lifted() {
     let pool = guarded(Cluster::shared(), "theirs", 2);
     pool.kubectl("cordon theirs-1");

@@ -415,9 +415,14 @@ impl Graph {
     /// `next` relies on such a step if it follows that step directly, if it comes later and may disrupt the member, or
     /// if it destroys the member.
     fn repeats_after_restart(&self, def: &Steps, next: StepIndex, scope: Scope) -> Vec<String> {
-        let stale =
-            self.after_restart_seqs.iter().filter(|(_, seq)| **seq < scope.run.epoch).map(|(node, _)| *node);
-        let mut stale: Vec<StepIndex> = stale.collect();
+        let last_attempt =
+            self.steps[next].job.as_ref().filter(|job| job.attempt > 0).map(|job| job.since.seq);
+        let is_stale = |(node, seq): &(&StepIndex, &u64)| {
+            **seq < scope.run.epoch
+                || last_attempt.is_some_and(|last| **seq < last && def[**node].traits().repeats_before_retry)
+        };
+        let mut stale =
+            Vec::from_iter(self.after_restart_seqs.iter().filter(is_stale).map(|(node, _)| *node));
         stale.retain(|&node| self.steps[node].impact == Impact::Done && !self.steps[node].is_waived);
         if stale.is_empty() {
             return Vec::new();

@@ -126,9 +126,12 @@ impl NodeCall {
                 default_timeout: Some(DRAIN_TIMEOUT),
                 ..change("drain")
             },
-            NodeVerb::Identify => {
-                ActionTraits { repeat: Repeat::AfterRestart, ..ActionTraits::read("check") }
-            }
+            // An attempt of `terminate` may go through although it fails, and a new node may then take the name.
+            NodeVerb::Identify => ActionTraits {
+                repeat: Repeat::AfterRestart,
+                repeats_before_retry: true,
+                ..ActionTraits::read("check")
+            },
             NodeVerb::Health | NodeVerb::Ready => ActionTraits::read("check"),
         }
     }

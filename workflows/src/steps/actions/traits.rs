@@ -50,6 +50,8 @@ pub(crate) struct ActionTraits<'a> {
     /// True if its hold lapses unless it is renewed, and must end as soon as something may be broken.
     pub has_lease: bool,
     pub repeat: Repeat,
+    /// With [`Repeat::AfterRestart`]: true if it also runs again before each retry of the step that relies on it.
+    pub repeats_before_retry: bool,
     /// The time that one attempt has, unless its step says.
     pub default_timeout: Option<Period>,
     /// If its outcome is never in doubt, why. The loader gives this reason when it refuses `on_unknown`.
