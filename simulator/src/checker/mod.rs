@@ -90,7 +90,7 @@ pub struct Checker {
     retried: BTreeSet<StepKey>,
     /// The steps whose last listing was falsely empty.
     misled: BTreeSet<StepKey>,
-    /// The nodes whose `terminate` has had an unknown outcome.
+    /// The nodes whose `terminate` has had an unknown outcome, and has not succeeded since.
     perhaps_terminated: BTreeSet<(usize, String)>,
     /// Those of them whose replacement was already in service when a person gave them up.
     replaced_unseen: BTreeSet<(usize, String)>,

@@ -82,13 +82,17 @@ impl Checker {
             |entry: &&Entry<Event>| matches!(entry.event, Event::Step(_) | Event::Undo(_) | Event::Redo(_));
         for entry in entries.iter().filter(is_of_change) {
             let Line { r#type, member: Some(member), step, .. } = Line::full(entry) else { continue };
-            if !r#type.ends_with("_unknown") {
-                continue;
+            match r#type.as_str() {
+                _ if step.is_none_or(|step| !step.ends_with("terminate")) => {}
+                "step_unknown" => _ = self.perhaps_terminated.insert((run, member.clone())),
+                "step_succeeded" | "step_skipped" => {
+                    _ = self.perhaps_terminated.remove(&(run, member.clone()))
+                }
+                _ => {}
             }
-            if step.is_some_and(|step| step.ends_with("terminate")) {
-                self.perhaps_terminated.insert((run, member.clone()));
-            }
-            if let Some(admitted) = self.shared.admitted.get(&(run, member.clone())) {
+            if r#type.ends_with("_unknown")
+                && let Some(admitted) = self.shared.admitted.get(&(run, member.clone()))
+            {
                 self.shared.unfinished.entry((run, member)).or_insert(*admitted);
             }
         }
