@@ -303,6 +303,24 @@ fn the_rollback_of_a_looping_node_replacement_ends() {
 }
 
 #[test]
+fn a_retake_that_a_timeout_has_cut_short_is_finished_before_the_next_attempt_goes_on() {
+    let update = "{kind: rolling-update, members: [a], each: [{run: out, release: in}, {run: patch}]}";
+    let parent = format!("{{kind: workflow, steps: [{{use: {update}, timeout: 10m, retry: 3}}]}}");
+    let mut script = Script::new(&parent, Purpose::Keep);
+    script.until("step_succeeded");
+    script.simulation.cut_power();
+    script.until("step_waiting");
+    let target = SignalTarget { member: Some("a".into()), ..SignalTarget::default() };
+    script.signal(Signal::Release { target, forget: true });
+    script.signal(Signal::Answer { verb: Verb::Retry, target: SignalTarget::default() });
+    script.until("redo_started");
+    script.simulation.cut_power();
+    script.until("redo_cancelled");
+    script.until("redo_waiting");
+    assert!(script.ends(State::Succeeded).is_empty());
+}
+
+#[test]
 fn a_terminated_node_uses_up_the_budget_in_the_next_attempt_of_its_rollout() {
     let nodes = "{kind: node-replacement, nodes: {older_than: 9d}, terminate: {run: t}}";
     let parent = format!(

@@ -131,9 +131,12 @@ impl Graph {
                 }
                 let is_next_in_script =
                     job_event.is_some_and(|(kind, _)| self.script.front() == Some(&(node, kind)));
-                if is_next_in_script && self.steps[node].job.is_none() {
+                let is_cancelled = matches!(job_event, Some((_, JobEvent::Cancelled { .. })));
+                // A retake stays due, in case the graph is reopened. A rollback that begins again has a new script.
+                let stays_due = is_cancelled && !self.is_undoing;
+                if is_next_in_script && self.steps[node].job.is_none() && !stays_due {
                     self.script.pop_front();
-                    self.is_script_cut_short |= matches!(job_event, Some((_, JobEvent::Cancelled { .. })));
+                    self.is_script_cut_short |= is_cancelled;
                 }
             }
             ([], Event::Steps(GraphEvent::Retaking { redo })) => {
