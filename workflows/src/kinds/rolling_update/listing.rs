@@ -81,7 +81,7 @@ impl InPlaceMachine {
         let unskipped = || queue.iter().filter(|member_state| !member_state.flags.is_skipped);
         let under_way = unskipped().filter(|MemberState { member, graph, state, .. }| {
             graph.is_some()
-                && (*state != State::Pending || self.memory.sent_terminate.contains(&member.id))
+                && (*state != State::Pending || self.memory.sent_terminate.contains_key(&member.id))
                 && !terminated.contains(&member.id)
         });
         let spare =
@@ -105,7 +105,7 @@ impl InPlaceMachine {
                 // A member that the run has terminated uses up the budget until its replacement has passed the gate.
                 None if terminated.contains(&known.id) => {}
                 // So does one whose termination was cut short or reported a failure, and has evidently gone through.
-                None if self.memory.sent_terminate.contains(&known.id) => {}
+                None if self.memory.sent_terminate.contains_key(&known.id) => {}
                 // The run's own hold may be what hides a member from the listing, so only a person gives that one up.
                 None if member_state.status_flags().holding || member_state.flags.elsewhere.is_some() => {}
                 None if !is_replaced || is_pending => gone.push(known.id.clone()),

@@ -110,7 +110,7 @@ impl Kind for InPlaceMachine {
         if let ([Segment::Step(step)], Event::Step(JobEvent::Started { .. })) = (rest, event)
             && step == TERMINATE_STEP
         {
-            self.memory.sent_terminate.insert(id.clone());
+            self.memory.sent_terminate.entry(id.clone()).or_insert(stamp.seq);
         }
         if let ([Segment::Step(step)], Event::Step(_), Some(graph)) = (rest, event, &member.graph)
             && step == TERMINATE_STEP
@@ -123,8 +123,11 @@ impl Kind for InPlaceMachine {
             && was_termination_cut_short(def, member)
             && self.memory.perhaps_terminated.insert(id.clone())
         {
-            // If it went through, its new node must not pass for another member's.
-            self.memory.terminated.push(id.clone());
+            // If it went through, its new node must not pass for that of a member which was terminated after it.
+            let ClusterMemory { sent_terminate, terminated, .. } = &mut self.memory;
+            let own = sent_terminate.get(id);
+            let next = terminated.iter().position(|other| own.is_some() && sent_terminate.get(other) > own);
+            terminated.insert(next.unwrap_or(terminated.len()), id.clone());
         }
         Ok(())
     }

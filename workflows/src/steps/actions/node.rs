@@ -17,8 +17,9 @@ pub struct ClusterMemory {
     pub cluster: Option<String>,
     /// The UIDs of all that the round's first listing had. Any other node is a replacement.
     pub known: Arc<BTreeSet<String>>,
-    /// The members whose `terminate` has started. Whatever it reported, their machines may have ended.
-    pub sent_terminate: BTreeSet<String>,
+    /// The members whose `terminate` has started, each with the number of that event. Whatever it reported, their machines
+    /// may have ended.
+    pub sent_terminate: BTreeMap<String, u64>,
     /// The members whose machines were ended, in that order.
     pub terminated: Vec<String>,
     /// Those of them that were skipped while nobody knew whether their `terminate` had gone through.
@@ -74,7 +75,7 @@ impl Renderer<'_> {
                 it.def.is_none() && !it.memory.perhaps_terminated.contains(&member.id)
             });
         let may_be_terminated =
-            cluster.zip(member).is_some_and(|(it, member)| it.memory.sent_terminate.contains(&member.id));
+            cluster.zip(member).is_some_and(|(it, member)| it.memory.sent_terminate.contains_key(&member.id));
         let may_be_absent = is_terminated || may_be_terminated || self.scope.cluster_uid.is_some();
         let owed = cluster.and_then(|cluster| Some((cluster, *cluster.owed.get(node.name.as_str())?)));
         let operation = match (&call.verb, owed) {
