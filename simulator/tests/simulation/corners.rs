@@ -321,6 +321,26 @@ fn a_retake_that_a_timeout_has_cut_short_is_finished_before_the_next_attempt_goe
 }
 
 #[test]
+fn a_gate_whose_repeat_was_cut_short_is_not_polled_again_until_its_hold_is_back() {
+    let each = "[{name: out, run: out, release: in}, {name: idle, check: {run: idle, duration: 9m, timeout: 1h}}, {run: patch}]";
+    let update = format!("{{kind: rolling-update, members: [a], each: {each}}}");
+    let parent = format!("{{kind: workflow, steps: [{{use: {update}, timeout: 15m, retry: 3}}]}}");
+    let mut script = Script::new(&parent, Purpose::Keep);
+    script.until("step_succeeded");
+    script.until("step_succeeded");
+    script.simulation.cut_power();
+    script.until("step_waiting");
+    let target = SignalTarget { member: Some("a".into()), ..SignalTarget::default() };
+    script.signal(Signal::Release { target: target.clone(), forget: true });
+    script.signal(Signal::Answer { verb: Verb::Retry, target: SignalTarget::default() });
+    script.until("redo_cancelled");
+    script.signal(Signal::Release { target, forget: true });
+    script.until("redo_started");
+    assert_eq!(script.last_step().as_deref(), Some("step-1/out"));
+    assert!(script.ends(State::Succeeded).is_empty());
+}
+
+#[test]
 fn a_terminated_node_uses_up_the_budget_in_the_next_attempt_of_its_rollout() {
     let nodes = "{kind: node-replacement, nodes: {older_than: 9d}, terminate: {run: t}}";
     let parent = format!(

@@ -126,6 +126,10 @@ impl Graph {
                     Some((_, JobEvent::Started { .. })) => self.before_disruption_seq = None,
                     _ => {}
                 }
+                // A stored history may have gone on past a cancelled retake, which is then no longer due.
+                if !self.is_undoing && matches!(job_event, Some((JobKind::Do, JobEvent::Started { .. }))) {
+                    self.script.clear();
+                }
                 if repeat == Repeat::AfterRestart {
                     self.after_restart_seqs.insert(node, stamp.seq);
                 }
@@ -140,6 +144,7 @@ impl Graph {
                 }
             }
             ([], Event::Steps(GraphEvent::Retaking { redo })) => {
+                self.script.retain(|&(node, _)| self.is_undoing || !redo.contains(&def[node].name));
                 let redo = script(redo, JobKind::Redo).into_iter();
                 self.script = redo.chain(self.script.iter().copied().map(Ok)).collect::<Result<_, _>>()?;
                 self.has_lost_hold = false;
@@ -407,10 +412,12 @@ impl Graph {
         start(node, JobKind::Do)
     }
 
-    /// True if the step may disrupt its member, and an earlier step's hold has been released.
+    /// True if an earlier step's hold has been released, and this step needs it. In a rollback, only a step that may
+    /// disrupt its member does.
     fn lacks_hold(&self, def: &Steps, step: StepIndex) -> bool {
         let is_released = |&node: &StepIndex| node != step && self.steps[node].is_hold_released(&def[node]);
-        def[step].traits().is_disruptive && def.dag().ancestors([step]).iter().any(is_released)
+        (!self.is_undoing || def[step].traits().is_disruptive)
+            && def.dag().ancestors([step]).iter().any(is_released)
     }
 
     /// The steps with [`Repeat::AfterRestart`] that `next` relies on, if they last ran before a restart or an answer.
